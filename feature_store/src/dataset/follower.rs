@@ -1,0 +1,167 @@
+//! Brings the snapshot up to date by reading what changed since its sequence number. Nothing else updates memory.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use compact_str::CompactString;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use crate::schema::{Declared, Scope};
+use crate::storage::{Change, Names, Store};
+use crate::{Error, Event, Index, ItemIx, Record, Result, Side, Snapshot, Time, UserIx, Value};
+
+/// Events that one thread reads at a time.
+const EVENTS_PER_READ: usize = 1 << 17;
+const EDITS_PER_READ: usize = 1 << 12;
+
+pub(super) struct Follower {
+    path: PathBuf,
+    current: ArcSwap<Snapshot>,
+    /// Events are left on disk until a caller needs them.
+    has_history: AtomicBool,
+    reader: Mutex<Reader>,
+}
+
+struct Reader {
+    store: Store,
+    /// The attribute edits that the current snapshot holds.
+    edits: usize,
+}
+
+impl Follower {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            current: ArcSwap::default(),
+            has_history: AtomicBool::new(false),
+            reader: Mutex::new(Reader { store: Store::open(path)?, edits: 0 }),
+        })
+    }
+
+    /// The snapshot, if it is whole, without touching the file.
+    pub fn loaded(&self) -> Option<Arc<Snapshot>> {
+        self.has_history.load(Ordering::Acquire).then(|| self.current.load_full())
+    }
+
+    /// The dataset as last committed. Its history is empty unless some call has asked `with_history`.
+    pub fn refresh(&self, with_history: bool) -> Result<Arc<Snapshot>> {
+        let Reader { store, edits } = &mut *self.reader.lock();
+        let had_history = self.has_history.load(Ordering::Acquire);
+        let with_history = with_history || had_history;
+        let old = self.current.load_full();
+        store.read(|| {
+            let position = store.position()?;
+            if position.sequence == old.sequence && with_history == had_history {
+                return Ok(old);
+            }
+            let (mut new, mut edits_read) = ((*old).clone(), *edits);
+            if store.has_changed(Change::Schema, old.sequence)? {
+                let declared = Arc::new(store.declared()?);
+                if declared.rereads(&old.declared) {
+                    (new, edits_read) = (Snapshot { history: new.history, ..Snapshot::default() }, 0);
+                }
+                new.declared = declared;
+            }
+            let unread = new.history.end()..if with_history { position.next_event } else { 0 };
+            if unread.len() > EVENTS_PER_READ {
+                let mut history = std::mem::take(&mut new.history);
+                std::thread::scope(|scope| {
+                    let events = scope.spawn(|| self.read_in_parallel(unread, |events| history.extend(events)));
+                    read_catalog(store, &mut new, &mut edits_read)?;
+                    events.join().map_err(|_| Error::Storage("reading events failed".into()))?
+                })?;
+                new.history = history;
+            } else {
+                read_catalog(store, &mut new, &mut edits_read)?;
+                new.history.extend(&store.events(unread)?);
+            }
+            if had_history {
+                new.history.hide(store.events_deleted_since(old.sequence)?);
+            }
+            (new.sequence, new.written) = (position.sequence, position.written);
+            let new = Arc::new(new);
+            *edits = edits_read;
+            self.current.store(new.clone());
+            self.has_history.store(with_history, Ordering::Release);
+            Ok(new)
+        })
+    }
+
+    /// Reads on connections of its own. An event's row never changes, so they can differ from the caller's view only
+    /// by a deletion that the next refresh would bring anyway.
+    fn read_in_parallel(&self, range: std::ops::Range<usize>, mut take: impl FnMut(&[Event])) -> Result<()> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let parts = range.clone().step_by(EVENTS_PER_READ).map(|start| start..range.end.min(start + EVENTS_PER_READ));
+        std::thread::scope(|scope| {
+            let readers = (0..threads).map(|thread| {
+                let (sender, receiver) = std::sync::mpsc::sync_channel(1);
+                let (store, mut parts) = (Store::open(&self.path)?, parts.clone().skip(thread).step_by(threads));
+                scope.spawn(move || parts.try_for_each(|part| sender.send(store.events(part))));
+                Ok(receiver)
+            });
+            for receiver in readers.collect::<Result<Vec<_>>>()?.iter().cycle().take(parts.len()) {
+                take(&receiver.recv().map_err(|error| Error::Storage(error.to_string()))??);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn read_catalog(store: &Store, snapshot: &mut Snapshot, edits_read: &mut usize) -> Result<()> {
+    snapshot.users.ids.extend(store.names(Names::Users, snapshot.users.ids.len())?);
+    snapshot.items.ids.extend(store.names(Names::Items, snapshot.items.ids.len())?);
+    snapshot.groups.extend(store.names(Names::Groups, snapshot.groups.len())?);
+    snapshot.types.extend(store.names(Names::Types, snapshot.types.len())?);
+
+    let first = snapshot.context_keys.len();
+    let contexts = store.contexts(first)?;
+    snapshot.context_keys.extend(contexts.iter().map(context_key).collect());
+    for (row, values) in (first..).zip(contexts) {
+        for (name, value) in typed(&snapshot.declared, Scope::Event, values) {
+            snapshot.contexts.set(row, &name, value, None, Time::MAX);
+        }
+    }
+
+    loop {
+        let edits = store.attribute_edits(*edits_read, EDITS_PER_READ)?;
+        if edits.is_empty() {
+            break;
+        }
+        *edits_read += edits.len();
+        for edit in edits {
+            let values = typed(&snapshot.declared, edit.side.into(), edit.values);
+            match edit.side {
+                Side::User => {
+                    snapshot.users.apply(UserIx::new(edit.entity), edit.edit, values, edit.time, edit.arrived)
+                }
+                Side::Item => {
+                    snapshot.items.apply(ItemIx::new(edit.entity), edit.edit, values, edit.time, edit.arrived)
+                }
+            }
+        }
+    }
+
+    if store.has_changed(Change::Models, snapshot.sequence)? {
+        snapshot.serving = Arc::new(store.serving()?);
+    }
+    Ok(())
+}
+
+/// Stored values as the kinds that their fields have now.
+pub(super) fn typed(declared: &Declared, scope: Scope, mut values: Record) -> Record {
+    for (name, value) in &mut values {
+        if let Some(kind) = declared.kind(scope, name) {
+            *value = kind.coerce(std::mem::take(value), declared.zone()).unwrap_or_default();
+        }
+    }
+    values
+}
+
+/// Names a context by its text alone, so that an event stays the same event when a field's kind is changed.
+pub(super) fn context_key(values: &Record) -> CompactString {
+    let fields = values.iter().filter(|(_, value)| !matches!(value, Value::Missing));
+    fields.format_with("\u{1e}", |(name, value), write| write(&format_args!("{name}\u{1f}{value}"))).to_string().into()
+}

@@ -1,0 +1,147 @@
+//! A dataset: one SQLite file, its writer, and the snapshot that follows it.
+
+mod entities;
+mod events;
+mod follower;
+mod import;
+mod models;
+mod transaction;
+mod writer;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use events::{EventBatch, EventRow, Recorded};
+use follower::Follower;
+pub use import::{EventImport, ImportPlan, UntimedFile};
+pub use models::JobLease;
+use parking_lot::Mutex;
+use writer::Writer;
+
+use crate::records::{Counts, Edit, EntityRecord, EventRecord, EventSelector};
+use crate::schema::{Declared, Scope};
+use crate::storage::Store;
+use crate::{Error, EventIx, Index, Result, Side, Snapshot};
+
+/// Every method may block. A write returns once it is durable and visible, and stores nothing if it fails.
+pub struct Dataset {
+    path: PathBuf,
+    writer: Writer,
+    follower: Arc<Follower>,
+    /// For reads that bypass the snapshot.
+    reader: Mutex<Store>,
+}
+
+impl Dataset {
+    /// Opens the file, or makes it. Nothing is loaded until it is needed.
+    pub fn open(path: &Path) -> Result<Self> {
+        let follower = Arc::new(Follower::open(path)?);
+        let writer = Writer::start(Store::open(path)?, follower.clone())?;
+        Ok(Self { path: path.into(), writer, follower, reader: Mutex::new(Store::open(path)?) })
+    }
+
+    /// The current snapshot. The first call loads it; later ones run no SQL.
+    pub fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.follower.loaded().map_or_else(|| self.follower.refresh(true), Ok)
+    }
+
+    /// The current snapshot, for a caller that does not read its history.
+    pub fn catalog(&self) -> Result<Arc<Snapshot>> {
+        self.follower.loaded().map_or_else(|| self.follower.refresh(false), Ok)
+    }
+
+    pub fn declared(&self) -> Result<Declared> {
+        self.reader.lock().declared()
+    }
+
+    pub fn counts(&self) -> Result<Counts> {
+        let catalog = self.catalog()?;
+        let (events, first_event, last_event) = self.reader.lock().event_span()?;
+        let [users, items, groups] =
+            [catalog.users.count(), catalog.items.count(), catalog.groups.len()].map(|n| n as u64);
+        Ok(Counts { events, users, items, groups, sequence: catalog.sequence, first_event, last_event })
+    }
+
+    /// Records live events. One with an id counts once; one without a time gets its arrival time.
+    pub fn record_events(&self, events: Vec<EventRecord>) -> Result<Recorded> {
+        let batch = EventBatch::of(events)?;
+        self.writer.write(|transaction| transaction.append(batch, Some(transaction.now), |_| false))
+    }
+
+    /// Upserts or patches events by id.
+    pub fn rewrite_events(&self, events: Vec<EventRecord>, edit: Edit) -> Result<Recorded> {
+        self.writer.write(move |transaction| transaction.rewrite_events(events, edit))
+    }
+
+    /// Deletes the events that any selector matches, and returns how many there were.
+    pub fn delete_events(&self, selectors: &[EventSelector]) -> Result<usize> {
+        let mut events = Vec::new();
+        for (n, selector) in selectors.iter().enumerate() {
+            let unbounded = || Error::invalid(format_args!("selectors[{n}]"), "give an id, a user, an item or a group");
+            events.extend(self.select_events(selector)?.ok_or_else(unbounded)?);
+        }
+        self.writer.write(move |transaction| transaction.delete_events(&events))
+    }
+
+    /// At most `limit` matching events in order of arrival, from index `from` on.
+    pub fn events(&self, selector: &EventSelector, from: usize, limit: usize) -> Result<Vec<(EventIx, EventRecord)>> {
+        let (selected, catalog) = (self.select_events(selector)?, self.catalog()?);
+        let store = self.reader.lock();
+        let mut events = match selected {
+            None => store.event_records(from, limit)?,
+            Some(selected) => (selected.into_iter().filter(|index| index.get() >= from).take(limit))
+                .filter_map(|index| store.event_record(index).map(|found| Some((index, found?))).transpose())
+                .collect::<Result<_>>()?,
+        };
+        for (_, event) in &mut events {
+            event.context = follower::typed(&catalog.declared, Scope::Event, std::mem::take(&mut event.context));
+        }
+        Ok(events)
+    }
+
+    /// The matching events in order of arrival, or `None` for a selector that matches all.
+    fn select_events(&self, selector: &EventSelector) -> Result<Option<Vec<EventIx>>> {
+        let EventSelector { id, user, item, group } = selector;
+        let by_id = id.as_ref().map(|id| self.reader.lock().event_with_id(id)).transpose()?;
+        let by_id = by_id.map(|found| Vec::from_iter(found.map(|(index, _)| index)));
+        if user.is_none() && item.is_none() && group.is_none() {
+            return Ok(by_id);
+        }
+        let snapshot = self.snapshot()?;
+        let history = &snapshot.history;
+        let user = user.as_ref().map(|id| snapshot.users.ids.find(id));
+        let item = item.as_ref().map(|id| snapshot.items.ids.find(id));
+        let group = group.as_ref().map(|id| snapshot.groups.find(id));
+        let mut events = match (by_id, group, user, item) {
+            (Some(events), ..) => events,
+            (_, Some(Some(group)), ..) => history.of_group(group).collect(),
+            (_, _, Some(Some(user)), _) => history.of_user(user).collect(),
+            (.., Some(Some(item))) => history.of_item(item).collect(),
+            _ => Vec::new(),
+        };
+        fn fits<I: Index>(wanted: Option<Option<I>>, held: Option<I>) -> bool {
+            wanted.is_none_or(|wanted| wanted.is_some() && wanted == held)
+        }
+        events.retain(|&index| {
+            history.get(index).is_some_and(|e| fits(user, e.user) && fits(item, e.item) && fits(group, e.group))
+        });
+        events.reverse();
+        Ok(Some(events))
+    }
+
+    /// Upserts, patches or deletes users or items, and returns how many changed.
+    pub fn edit_entities(&self, side: Side, edit: Edit, entities: Vec<EntityRecord>) -> Result<usize> {
+        self.writer.write(move |transaction| transaction.edit_entities(side, edit, entities))
+    }
+
+    /// Changes the stored part of the schema.
+    pub fn declare(&self, change: impl FnOnce(&mut Declared) -> Result<()> + Send + 'static) -> Result<()> {
+        self.writer.write(|transaction| transaction.declare(change))
+    }
+
+    fn lock_file(&self, purpose: &str) -> Result<File> {
+        let path = self.path.with_added_extension(purpose).with_added_extension("lock");
+        Ok(File::options().create(true).truncate(false).write(true).open(path)?)
+    }
+}

@@ -1,0 +1,111 @@
+//! The one thread that writes. Writes that wait together share a transaction, and so a sync of the disk.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+
+use super::follower::Follower;
+use super::transaction::Transaction;
+use crate::storage::Store;
+use crate::{Error, Result};
+
+const WRITES_PER_COMMIT: usize = 256;
+/// How often an idle writer looks for changes that other processes made.
+const POLL: std::time::Duration = std::time::Duration::from_millis(100);
+
+trait Write: Send {
+    /// Fails only if the whole transaction is lost.
+    fn apply(&mut self, transaction: &mut Transaction<'_>) -> Result<()>;
+    fn answer(self: Box<Self>, committed: Result<()>);
+}
+
+struct Call<F, T> {
+    work: Option<F>,
+    result: Result<T>,
+    reply: mpsc::SyncSender<Result<T>>,
+}
+
+impl<F: FnOnce(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Write for Call<F, T> {
+    fn apply(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
+        if let Some(work) = self.work.take() {
+            self.result = transaction.attempt(work);
+        }
+        match &self.result {
+            Err(error @ (Error::Storage(_) | Error::Damaged(_))) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn answer(self: Box<Self>, committed: Result<()>) {
+        // The caller may have stopped waiting.
+        self.reply.send(committed.and(self.result)).ok();
+    }
+}
+
+pub(super) struct Writer {
+    running: Option<(mpsc::Sender<Box<dyn Write>>, JoinHandle<()>)>,
+}
+
+impl Writer {
+    pub fn start(store: Store, follower: Arc<Follower>) -> Result<Self> {
+        let (sender, receiver) = mpsc::channel::<Box<dyn Write>>();
+        let thread = std::thread::Builder::new().name("kindred-writer".into()).spawn(move || {
+            loop {
+                match receiver.recv_timeout(POLL) {
+                    Ok(first) => {
+                        let waiting = receiver.try_iter().take(WRITES_PER_COMMIT - 1);
+                        commit(&store, &follower, std::iter::once(first).chain(waiting).collect());
+                    }
+                    Err(RecvTimeoutError::Timeout) => follow(&follower),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        })?;
+        Ok(Self { running: Some((sender, thread)) })
+    }
+
+    /// Returns once `work` is durable and visible. If it fails, none of it is stored.
+    pub fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stopped = || Error::Storage("the writer has stopped".into());
+        let (reply, answer) = mpsc::sync_channel(1);
+        let (sender, _) = self.running.as_ref().ok_or_else(stopped)?;
+        sender
+            .send(Box::new(Call { work: Some(work), result: Err(Error::Cancelled), reply }))
+            .map_err(|_| stopped())?;
+        answer.recv().map_err(|_| stopped())?
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.running.take() {
+            drop(sender);
+            thread.join().ok();
+        }
+    }
+}
+
+fn commit(store: &Store, follower: &Follower, mut writes: Vec<Box<dyn Write>>) {
+    let committed = store.write(|| {
+        // Holding the file's write lock, so this includes whatever other processes wrote.
+        let mut transaction = Transaction::begin(store, follower.refresh(false)?);
+        writes.iter_mut().try_for_each(|write| write.apply(&mut transaction))?;
+        transaction.finish()
+    });
+    if committed.is_ok() {
+        follow(follower);
+    }
+    writes.into_iter().for_each(|write| write.answer(committed.clone()));
+}
+
+/// Keeps a snapshot that is in use up to date. Until one is, each call refreshes what it needs.
+fn follow(follower: &Follower) {
+    if follower.loaded().is_some()
+        && let Err(error) = follower.refresh(true)
+    {
+        tracing::error!(%error, "the snapshot could not follow the dataset");
+    }
+}

@@ -1,0 +1,55 @@
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Each variant maps to one gRPC status.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    /// The input is wrong whatever the dataset holds. `place` is a field path, or a file's row and column.
+    #[error("{place}: {cause}")]
+    Invalid { place: String, cause: String },
+    #[error("{0}")]
+    NotFound(String),
+    /// The input is well formed, but the dataset is not in a state to answer it.
+    #[error("{0}")]
+    Precondition(String),
+    #[error("cancelled")]
+    Cancelled,
+    /// Stored bytes cannot be understood.
+    #[error("{0}")]
+    Damaged(String),
+    #[error("storage: {0}")]
+    Storage(String),
+}
+
+impl Error {
+    pub fn invalid(place: impl Display, cause: impl Display) -> Self {
+        Self::Invalid { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// Puts the enclosing field before an invalid input's place: `time` becomes `events[3].time`.
+    pub fn within(self, parent: impl Display) -> Self {
+        match self {
+            Self::Invalid { place, cause } if place.is_empty() => Self::invalid(parent, cause),
+            Self::Invalid { place, cause } => Self::Invalid { place: format!("{parent}.{place}"), cause },
+            other => other,
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Storage(error.to_string())
+    }
+}
+
+/// Turns a bare cause into an [`Error::Invalid`] at a place.
+pub trait Place<T> {
+    fn at(self, place: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Place<T> for Result<T, E> {
+    fn at(self, place: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::invalid(place, cause))
+    }
+}

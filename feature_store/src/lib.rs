@@ -1,0 +1,28 @@
+//! Kindred's record of a dataset, and everything that is read from it.
+//!
+//! A [`Dataset`] owns one SQLite file. Readers take a [`Snapshot`], an immutable in-memory view that follows every
+//! write, and compute [`features`] and [`filter`]s from it without SQL.
+
+mod dataset;
+mod error;
+pub mod features;
+pub mod filter;
+mod index;
+pub mod limits;
+mod query;
+pub mod records;
+pub mod schema;
+mod snapshot;
+mod storage;
+mod time;
+mod top_k;
+mod value;
+
+pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, JobLease, Recorded, UntimedFile};
+pub use error::{Error, Place, Result};
+pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
+pub use query::{Candidate, Query};
+pub use snapshot::{Column, Columns, Dictionary, Entities, Event, History, Snapshot};
+pub use time::{Duration, Time};
+pub use top_k::{Scored, TopK};
+pub use value::{Kind, Record, Token, Value, Word, parse_number, widen};

@@ -1,0 +1,75 @@
+use std::hash::BuildHasher;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use parking_lot::RwLock;
+
+use crate::Index;
+
+/// Maps ids to dense indices and back.
+///
+/// Entries are only ever appended, so all snapshots share one table and each sees its own first `len`.
+#[derive(Clone)]
+pub struct Dictionary<I> {
+    shared: Arc<Shared>,
+    len: usize,
+    index: PhantomData<I>,
+}
+
+#[derive(Default)]
+struct Shared {
+    names: boxcar::Vec<CompactString>,
+    positions: RwLock<HashTable<u32>>,
+    hasher: RandomState,
+}
+
+impl<I> Default for Dictionary<I> {
+    fn default() -> Self {
+        Self { shared: Arc::default(), len: 0, index: PhantomData }
+    }
+}
+
+impl<I: Index> Dictionary<I> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn find(&self, name: &str) -> Option<I> {
+        let Shared { names, positions, hasher } = &*self.shared;
+        let position = *positions.read().find(hasher.hash_one(name), |&n| names[n as usize] == name)? as usize;
+        (position < self.len).then(|| I::new(position))
+    }
+
+    pub fn name(&self, index: I) -> &str {
+        self.shared.names.get(index.get()).map_or("", CompactString::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (I, &str)> {
+        (0..self.len).map(I::new).map(|index| (index, self.name(index)))
+    }
+
+    /// Appends the next names in stored order. Only one thread may do so at a time.
+    pub(crate) fn extend(&mut self, new: Vec<CompactString>) {
+        if new.is_empty() {
+            return;
+        }
+        let Shared { names, positions, hasher } = &*self.shared;
+        let hash = |&n: &u32| hasher.hash_one(names[n as usize].as_str());
+        let mut positions = positions.write();
+        positions.reserve(new.len(), hash);
+        // A snapshot that was abandoned half built may have appended some of these already.
+        let appended = names.count() - self.len;
+        self.len += new.len();
+        for name in new.into_iter().skip(appended) {
+            let position = names.push(name) as u32;
+            positions.insert_unique(hash(&position), position, hash);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! A dataset's events, in order of arrival.
+
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use super::shared_vec::SharedVec;
+use crate::schema::Scope;
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, Time, TypeIx, UserIx};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Event {
+    /// An event that was stored without a time has the newest time that arrived before it.
+    pub time: Time,
+    /// NaN where there is none.
+    pub value: f32,
+    pub kind: Option<TypeIx>,
+    pub user: Option<UserIx>,
+    pub item: Option<ItemIx>,
+    pub group: Option<GroupIx>,
+    pub context: Option<ContextIx>,
+}
+
+impl Event {
+    /// Marks an event read from storage that has no time.
+    pub(crate) const UNTIMED: Time = Time::MIN;
+    /// Holds the place of a deleted event.
+    pub(crate) const GAP: Self =
+        Self { time: Self::UNTIMED, value: f32::NAN, kind: None, user: None, item: None, group: None, context: None };
+
+    /// The row that holds this event's fields of `scope`.
+    #[inline]
+    pub fn row(&self, scope: Scope) -> Option<usize> {
+        match scope {
+            Scope::Event => self.context.map(Index::get),
+            Scope::User => self.user.map(Index::get),
+            Scope::Item => self.item.map(Index::get),
+        }
+    }
+
+    fn is_gap(&self) -> bool {
+        self.user.is_none() && self.item.is_none() && self.value.is_nan()
+    }
+}
+
+/// Links each event to the previous one of the same owner, so that appending is constant time, late events too.
+#[derive(Clone, Default)]
+struct Chains {
+    previous: SharedVec<Option<EventIx>>,
+    latest: SharedVec<Option<EventIx>>,
+}
+
+impl Chains {
+    fn extend(&mut self, first: usize, owners: impl Iterator<Item = Option<usize>> + Clone) {
+        let Some(last_owner) = owners.clone().flatten().max() else { return };
+        self.previous.extend(std::iter::repeat_n(None, first - self.previous.len()));
+        let links = owners.enumerate().map(|(n, owner)| (owner, EventIx::new(first + n)));
+        if self.latest.len() == 0 {
+            // Loading: a plain vector spares a check for sharing on every event.
+            let mut latest = vec![None; last_owner + 1];
+            self.previous.extend(links.map(|(owner, event)| latest[owner?].replace(event)));
+            self.latest.extend(latest);
+        } else {
+            self.previous.extend(links.map(|(owner, event)| self.latest.slot(owner?).replace(event)));
+        }
+    }
+
+    fn newest_first(&self, owner: usize) -> impl Iterator<Item = EventIx> + '_ {
+        let latest = self.latest.get(owner).copied().flatten();
+        std::iter::successors(latest, |event| self.previous.get(event.get()).copied().flatten())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    events: SharedVec<Event>,
+    by_user: Chains,
+    by_item: Chains,
+    by_group: Chains,
+    /// Deleted, or left out of a view.
+    hidden: Arc<RoaringBitmap>,
+    untimed: usize,
+    newest: Time,
+}
+
+impl History {
+    /// Where order stands in for time, events are this far apart.
+    const STEP: Duration = Duration::MINUTE;
+
+    /// One past the last index, hidden events included.
+    pub fn end(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.end() - self.hidden.len() as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether most events came with a time.
+    pub fn is_timed(&self) -> bool {
+        2 * self.untimed <= self.end()
+    }
+
+    /// When an event happened: its time, or where the dataset has none its place in the order.
+    #[inline]
+    pub fn moment(index: EventIx, event: &Event, timed: bool) -> Time {
+        if timed { event.time } else { Time(index.get() as i64 * Self::STEP.0) }
+    }
+
+    #[inline]
+    pub fn get(&self, index: EventIx) -> Option<&Event> {
+        self.events.get(index.get()).filter(|_| self.is_visible(index))
+    }
+
+    #[inline]
+    fn is_visible(&self, index: EventIx) -> bool {
+        self.hidden.is_empty() || !self.hidden.contains(index.get() as u32)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (EventIx, &Event)> {
+        let events = self.events.iter().enumerate().map(|(position, event)| (EventIx::new(position), event));
+        events.filter(|(index, _)| self.is_visible(*index))
+    }
+
+    /// Latest arrival first, hidden events included: [`History::get`] skips those.
+    pub fn of_user(&self, user: UserIx) -> impl Iterator<Item = EventIx> + '_ {
+        self.by_user.newest_first(user.get())
+    }
+
+    /// As [`History::of_user`].
+    pub fn of_item(&self, item: ItemIx) -> impl Iterator<Item = EventIx> + '_ {
+        self.by_item.newest_first(item.get())
+    }
+
+    /// As [`History::of_user`].
+    pub fn of_group(&self, group: GroupIx) -> impl Iterator<Item = EventIx> + '_ {
+        self.by_group.newest_first(group.get())
+    }
+
+    pub(crate) fn hidden_since(&self, earlier: &Self) -> Vec<EventIx> {
+        if Arc::ptr_eq(&self.hidden, &earlier.hidden) {
+            return Vec::new();
+        }
+        (&*self.hidden - &*earlier.hidden).iter().map(|position| EventIx::new(position as usize)).collect()
+    }
+
+    pub(crate) fn hide(&mut self, events: impl IntoIterator<Item = EventIx>) {
+        let mut events = events.into_iter().map(|index| index.get() as u32).peekable();
+        if events.peek().is_some() {
+            Arc::make_mut(&mut self.hidden).extend(events);
+        }
+    }
+
+    pub(crate) fn extend(&mut self, events: &[Event]) {
+        let first = self.end();
+        self.hide((first..).zip(events).filter(|(_, event)| event.is_gap()).map(|(n, _)| EventIx::new(n)));
+        self.events.extend(events.iter().map(|&event| {
+            self.newest = self.newest.max(event.time);
+            if event.time != Event::UNTIMED {
+                return event;
+            }
+            self.untimed += usize::from(!event.is_gap());
+            Event { time: self.newest, ..event }
+        }));
+        self.by_user.extend(first, events.iter().map(|event| event.user.map(Index::get)));
+        self.by_item.extend(first, events.iter().map(|event| event.item.map(Index::get)));
+        self.by_group.extend(first, events.iter().map(|event| event.group.map(Index::get)));
+    }
+}

@@ -1,0 +1,137 @@
+//! The in-memory view of a dataset that training and serving both read.
+//!
+//! Every part shares its unchanged chunks with earlier snapshots, so a write costs about its own size, and holding a
+//! snapshot blocks nobody.
+
+mod columns;
+mod dictionary;
+mod entities;
+mod history;
+mod shared_vec;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use columns::{Column, Columns};
+pub use dictionary::Dictionary;
+pub use entities::Entities;
+pub use history::{Event, History};
+
+use crate::records::Version;
+use crate::schema::{Declared, Scope};
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Query, Time, TypeIx, UserIx};
+
+/// Snapshots of one lineage differ only by the writes between them, so state derived from one can follow to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lineage(u64);
+
+impl Default for Lineage {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// The number of the last change that this reflects.
+    pub sequence: u64,
+    pub declared: Arc<Declared>,
+    pub users: Entities<UserIx>,
+    pub items: Entities<ItemIx>,
+    pub groups: Dictionary<GroupIx>,
+    pub types: Dictionary<TypeIx>,
+    /// Events' further columns, a row for each [`ContextIx`].
+    pub contexts: Columns,
+    pub history: History,
+    /// The version that answers for each model name.
+    pub serving: Arc<BTreeMap<String, Version>>,
+    pub(crate) context_keys: Dictionary<ContextIx>,
+    pub(crate) lineage: Lineage,
+    /// When the last change was made.
+    pub(crate) written: Time,
+    /// Set in a view: the moment from which it knows nothing.
+    pub(crate) until: Option<Time>,
+}
+
+impl Snapshot {
+    /// An event counts as being in the future once it is this far ahead, which forgives wrong clocks and time zones.
+    const CLOCK_TOLERANCE: Duration = Duration::DAY;
+    /// History older than this is an archive, to which today's date means nothing.
+    const ARCHIVE_AGE: Duration = Duration(31 * Duration::DAY.0);
+
+    /// A snapshot with a schema and no data.
+    pub fn declaring(declared: Declared) -> Self {
+        Self { declared: declared.into(), ..Self::default() }
+    }
+
+    pub fn columns(&self, scope: Scope) -> &Columns {
+        match scope {
+            Scope::Event => &self.contexts,
+            Scope::User => &self.users.attributes,
+            Scope::Item => &self.items.attributes,
+        }
+    }
+
+    /// The time at which attributes are read: now, or the end of a view.
+    pub fn present(&self) -> Time {
+        match self.until {
+            Some(until) if self.history.is_timed() && until != Time::MAX => until.previous(),
+            _ => Time::now().max(self.written),
+        }
+    }
+
+    /// Events from this time on have not happened yet.
+    pub fn future(&self) -> Time {
+        Time::now().max(self.written) + Self::CLOCK_TOLERANCE
+    }
+
+    /// The time of a request that gives none, when the newest event is at `clock`.
+    pub fn default_time(&self, clock: Option<Time>) -> Option<Time> {
+        let present = self.present();
+        clock.is_none_or(|clock| present - clock <= Self::ARCHIVE_AGE).then_some(present)
+    }
+
+    /// The items that may be recommended.
+    pub fn catalogue(&self) -> ItemSet {
+        let mut items = ItemSet::all(self.items.ids.len());
+        self.items.absent().for_each(|item| items.remove(item));
+        items
+    }
+
+    /// The stored events that make up a request's own history: its user's, or else its group's.
+    pub fn own_events(&self, query: &Query) -> impl Iterator<Item = EventIx> + '_ {
+        let user = query.user.filter(|_| !query.hide_history);
+        let group = query.group.filter(|_| query.user.is_none());
+        let of_user = user.into_iter().flat_map(|user| self.history.of_user(user));
+        of_user.chain(group.into_iter().flat_map(|group| self.history.of_group(group)))
+    }
+
+    /// A view of the dataset as it stood just before `moment`.
+    pub fn before(&self, moment: Time) -> Self {
+        let timed = self.history.is_timed();
+        let later = self.history.iter().filter(|(index, event)| History::moment(*index, event, timed) >= moment);
+        let mut view = self.without(later.map(|(index, _)| index));
+        view.until = Some(moment.min(self.until.unwrap_or(Time::MAX)));
+        let known: ItemSet = view.history.iter().filter_map(|(_, event)| event.item).collect();
+        for item in (0..self.items.ids.len()).map(ItemIx::new).filter(|&item| !known.contains(item)) {
+            let unborn = timed && self.items.created(item).is_some_and(|created| created >= moment);
+            if unborn || !self.items.is_described(item) {
+                view.items.set_absent(item, true);
+            }
+        }
+        view
+    }
+
+    /// A view of the dataset that lacks some events.
+    pub fn without(&self, events: impl IntoIterator<Item = EventIx>) -> Self {
+        let mut view = Self { lineage: Lineage::default(), until: self.until.or(Some(Time::MAX)), ..self.clone() };
+        view.history.hide(events);
+        view
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.until.is_some()
+    }
+}

@@ -1,0 +1,18 @@
+//! Kindred's algorithms and their evaluation. Nothing here knows of tokio, protobuf or SQL.
+//!
+//! The [`registry`] lists every algorithm. Fitting one to a snapshot gives a [`StoredModel`], which loads as a
+//! [`Model`]: a [`Scorer`] of items or a [`Predictor`] of values.
+
+mod algorithm;
+mod algorithms;
+pub mod evaluation;
+mod model;
+mod progress;
+pub mod registry;
+mod replay;
+mod seed;
+mod trees;
+
+pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
+pub use model::{Bounds, Contribution, Estimate, Explanation, Model, Predictor, Scorer, Serving, StoredModel};
+pub use progress::Progress;

@@ -1,0 +1,205 @@
+//! Fitted models: what they answer, and how they are stored.
+
+use std::sync::Arc;
+
+use kindred_feature_store::features::LiveTallies;
+use kindred_feature_store::schema::Schema;
+use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Snapshot, Time};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Task, registry};
+
+/// Ranks items. Indices newer than the model are cold, never an error.
+pub trait Scorer: Send + Sync {
+    /// One finite score for each candidate, which does not depend on the others.
+    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>>;
+
+    /// The best `k` of the eligible items, best first.
+    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>>;
+
+    /// A model without features gives each score as its baseline.
+    fn explain(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        query: &Query,
+        candidates: &[Candidate<'_>],
+    ) -> Result<Vec<Explanation>> {
+        let whole = |score: f32| Explanation { total: score.into(), baseline: score.into(), contributions: Vec::new() };
+        Ok(self.score(snapshot, query, candidates)?.into_iter().map(whole).collect())
+    }
+
+    fn features(&self) -> Option<&LiveTallies> {
+        None
+    }
+}
+
+/// Predicts a value for a user, an item, both or neither, in a context.
+pub trait Predictor: Send + Sync {
+    fn predict(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        query: &Query,
+        item: &Candidate<'_>,
+        bounds: Bounds,
+    ) -> Result<Estimate>;
+
+    fn explain(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        query: &Query,
+        item: &Candidate<'_>,
+        bounds: Bounds,
+    ) -> Result<Explanation>;
+
+    fn features(&self) -> Option<&LiveTallies> {
+        None
+    }
+}
+
+/// A median and an 80% interval, with `low <= value <= high`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+    /// Whether the subject has a past of its own.
+    pub known: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub floor: Option<f64>,
+    pub ceiling: Option<f64>,
+}
+
+impl Bounds {
+    pub fn check(self) -> Result<Self> {
+        for (name, bound) in [("floor", self.floor), ("ceiling", self.ceiling)] {
+            bound.map(kindred_feature_store::limits::check_number).transpose().map_err(|e| Error::invalid(name, e))?;
+        }
+        match self.floor.zip(self.ceiling) {
+            Some((floor, ceiling)) if floor > ceiling => {
+                Err(Error::invalid("floor", format!("{floor} is above the ceiling, {ceiling}")))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    pub(crate) fn apply(self, value: f64) -> f64 {
+        value.min(self.ceiling.unwrap_or(f64::INFINITY)).max(self.floor.unwrap_or(f64::NEG_INFINITY))
+    }
+}
+
+/// The baseline and the contributions add up to the total.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Explanation {
+    pub total: f64,
+    pub baseline: f64,
+    /// Largest in magnitude first.
+    pub contributions: Vec<Contribution>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Contribution {
+    pub feature: String,
+    pub value: Option<f32>,
+    pub effect: f64,
+}
+
+impl Explanation {
+    pub(crate) fn new<'a>(total: f64, baseline: f64, parts: impl Iterator<Item = (&'a str, f32, f64)>) -> Self {
+        let contribution = |(feature, value, effect): (&str, f32, f64)| Contribution {
+            feature: feature.into(),
+            value: (!value.is_nan()).then_some(value),
+            effect,
+        };
+        let mut contributions: Vec<_> = parts.filter(|(.., effect)| *effect != 0.0).map(contribution).collect();
+        contributions.sort_by(|a, b| b.effect.abs().total_cmp(&a.effect.abs()));
+        Self { total, baseline, contributions }
+    }
+}
+
+pub enum Serving {
+    Scorer(Box<dyn Scorer>),
+    Predictor(Box<dyn Predictor>),
+}
+
+/// A model that is ready to answer.
+pub struct Model {
+    /// As it was at training.
+    pub schema: Schema,
+    pub serving: Serving,
+}
+
+impl Model {
+    pub fn task(&self) -> Task {
+        match self.serving {
+            Serving::Scorer(_) => Task::Ranking,
+            Serving::Predictor(_) => Task::Value,
+        }
+    }
+
+    pub fn features(&self) -> Option<&LiveTallies> {
+        match &self.serving {
+            Serving::Scorer(scorer) => scorer.features(),
+            Serving::Predictor(predictor) => predictor.features(),
+        }
+    }
+
+    /// Does on all cores the work that the first request would otherwise do alone.
+    pub fn prepare(&self, snapshot: &Arc<Snapshot>) -> Result<()> {
+        self.features().map_or(Ok(()), |features| features.prepare(snapshot))
+    }
+
+    /// The catalogue, less what the request has seen. `allow_seen` overrides the schema's rule.
+    pub fn eligible(&self, snapshot: &Snapshot, query: &Query, allow_seen: Option<bool>) -> ItemSet {
+        let mut eligible = snapshot.catalogue();
+        let allow_seen = allow_seen.or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen);
+        self.schema.remove_seen(snapshot, query, allow_seen, Time::MAX, &mut eligible);
+        eligible
+    }
+}
+
+/// A fitted model as data.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredModel {
+    pub algorithm: String,
+    pub(crate) schema: Schema,
+    #[serde(with = "serde_bytes")]
+    pub(crate) fitted: Vec<u8>,
+}
+
+impl StoredModel {
+    /// Leads the bytes, and counts changes that older releases could not read.
+    const FORMAT: u8 = 1;
+
+    /// The format's number, then MessagePack with named fields.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        encode(vec![Self::FORMAT], self)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        match bytes.split_first() {
+            Some((&Self::FORMAT, rest)) => decode(rest),
+            Some((format, _)) => Err(Error::Precondition(format!(
+                "the model has format {format}, and this version of Kindred reads format {}: upgrade Kindred",
+                Self::FORMAT
+            ))),
+            None => Err(Error::Damaged("the model is empty".into())),
+        }
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        Ok(Model { schema: self.schema.clone(), serving: registry::find(&self.algorithm)?.serve(&self.fitted)? })
+    }
+}
+
+pub(crate) fn encode(mut bytes: Vec<u8>, value: &impl Serialize) -> Result<Vec<u8>> {
+    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| Error::Storage(error.to_string()))?;
+    Ok(bytes)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(|error| Error::Damaged(format!("the model cannot be read: {error}")))
+}

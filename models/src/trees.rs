@@ -1,0 +1,178 @@
+//! Gradient-boosted trees. This is the only module that names the library behind them.
+//!
+//! Trees are stored as XGBoost JSON, so a stored model does not depend on that library.
+
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+
+use hessboost::config::LeafEstimation;
+use hessboost::data::FeatureType;
+use hessboost::objective::{LambdaRank, Quantiles};
+use hessboost::prelude::*;
+use kindred_feature_store::features::Feature;
+use kindred_feature_store::{Error, Result};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Progress;
+
+/// LambdaRank weighs pairs, and its metric counts hits, down to this rank.
+const RANK_DEPTH: usize = 20;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Goal {
+    /// LambdaRank on NDCG. Labels are whole levels, whose gain is `2^level - 1`.
+    Ranking,
+    /// One output for each quantile.
+    Quantiles(&'static [f64]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Boosting {
+    pub goal: Goal,
+    pub rounds: usize,
+    pub learning_rate: f64,
+    pub depth: usize,
+    /// The least sum of second derivatives in a leaf.
+    pub leaf_weight: f64,
+    pub regularization: f64,
+    /// The share of features that each tree may use.
+    pub feature_share: f64,
+    /// With held-out rows: stop after this many rounds without a better score. `None` runs every round.
+    pub patience: Option<NonZeroUsize>,
+    pub seed: u64,
+}
+
+/// Labelled rows, end to end. NaN is missing.
+#[derive(Debug, Clone, Default)]
+pub struct Examples {
+    pub values: Vec<f32>,
+    pub labels: Vec<f32>,
+    /// For ranking: the number of rows in each request.
+    pub groups: Vec<usize>,
+    /// Empty, or one for each row.
+    pub weights: Vec<f32>,
+}
+
+/// [`Examples`] that are ready to be learnt from, any number of times.
+pub struct Matrix(DMatrix);
+
+impl Matrix {
+    pub fn new(examples: Examples, features: &[Feature]) -> Result<Self> {
+        let kind =
+            |feature: &Feature| if feature.categorical { FeatureType::Categorical } else { FeatureType::Numerical };
+        let build = || {
+            let mut matrix = DMatrix::from_dense_vec(examples.values, examples.labels.len(), features.len())?
+                .with_labels(&examples.labels)?
+                .with_feature_types(&features.iter().map(kind).collect::<Vec<_>>())?;
+            if !examples.groups.is_empty() {
+                matrix = matrix.with_group_sizes(&examples.groups)?;
+            }
+            if examples.weights.is_empty() { Ok(matrix) } else { matrix.with_weights(&examples.weights) }
+        };
+        build().map(Self).map_err(failed)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Trees(BoostedModel);
+
+fn failed(error: HessboostError) -> Error {
+    Error::Precondition(format!("the trees failed: {error}"))
+}
+
+impl Boosting {
+    /// Grows trees. With `held_out` rows, also returns their best score, and keeps only the rounds up to it.
+    pub fn fit(&self, rows: &Matrix, held_out: Option<&Matrix>, progress: &Progress) -> Result<(Trees, Option<f64>)> {
+        let parameters = self.parameters().map_err(failed)?;
+        let mut trainer = Trainer::new(&parameters, &rows.0, self.rounds).on_round(|round| {
+            match progress.report("growing trees", round.iteration() as f32 / self.rounds as f32) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
+        });
+        if let Some(held_out) = held_out {
+            trainer = trainer.eval(&held_out.0, "held_out");
+            if let Some(patience) = self.patience {
+                trainer = trainer.early_stopping_rounds(patience);
+            }
+        }
+        let result = trainer.train().map_err(failed)?;
+        progress.report("growing trees", 1.0)?;
+        let score = result.best_score.or_else(|| result.history.last()?.values().last().copied());
+        let model = match result.model.best_iteration() {
+            Some(best) => result.model.slice(..=best, 1).map_err(failed)?,
+            None => result.model,
+        };
+        let mut numbers = model.trees().iter().flat_map(|tree| tree.nodes()).map(|node| node.leaf_value);
+        if !numbers.all(f32::is_finite) {
+            return Err(Error::Precondition("training diverged: lower the learning rate".into()));
+        }
+        Ok((Trees(model), score))
+    }
+
+    fn parameters(&self) -> hessboost::error::Result<TrainingParams> {
+        let builder = TrainingParams::builder()
+            .tree_method(TreeMethod::Hist)
+            .max_bin(64)
+            .eta(self.learning_rate)
+            .max_depth(self.depth)
+            .min_child_weight(self.leaf_weight)
+            .lambda(self.regularization)
+            .colsample_bytree(self.feature_share)
+            .seed(self.seed);
+        match self.goal {
+            Goal::Ranking => builder.objective(Objective::RankNdcg(LambdaRank::new(RANK_DEPTH)?)),
+            Goal::Quantiles(levels) => builder
+                .objective(Objective::Quantile(Quantiles::new(levels.iter().copied())?))
+                .leaf_estimation(LeafEstimation::Exact),
+        }
+        .build()
+    }
+}
+
+impl Trees {
+    pub fn rounds(&self) -> usize {
+        self.0.num_boost_rounds()
+    }
+
+    /// Each row's outputs, end to end.
+    pub fn predict(&self, rows: &[f32]) -> Result<Vec<f32>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.0.predict_margin_rows(rows, Iterations::Best).map_err(failed)?.into_vec())
+    }
+
+    /// For each row, the SHAP value of each feature and then the baseline, end to end. For one output.
+    pub fn contributions(&self, rows: &[f32]) -> Result<Vec<f32>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let width = self.0.n_features();
+        let matrix = DMatrix::from_dense(rows, rows.len() / width, width).map_err(failed)?;
+        Ok(self.0.predict_contribs(&matrix, Iterations::Best).map_err(failed)?.into_vec())
+    }
+
+    /// Each used feature's share of the total gain, largest first.
+    pub fn importance(&self, features: &[Feature]) -> Vec<(String, f64)> {
+        let gains = self.0.feature_importance(ImportanceType::TotalGain);
+        let total: f64 = gains.values().sum();
+        let mut shares: Vec<_> = gains.iter().map(|(&n, gain)| (features[n].name.clone(), gain / total)).collect();
+        shares.retain(|(_, share)| share.is_finite());
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        shares
+    }
+}
+
+impl Serialize for Trees {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0.encode(ModelFormat::XgboostJson).map_err(serde::ser::Error::custom)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Trees {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = serde_bytes::ByteBuf::deserialize(deserializer)?;
+        BoostedModel::decode(json, ModelFormat::XgboostJson).map(Self).map_err(serde::de::Error::custom)
+    }
+}

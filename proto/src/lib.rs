@@ -1,0 +1,9 @@
+//! Kindred's gRPC interface, generated from the files under `kindred/v1`.
+
+pub mod v1 {
+    #![allow(clippy::all, reason = "generated")]
+    tonic::include_proto!("kindred.v1");
+}
+
+/// The encoded `FileDescriptorSet` of the protos and their imports, with comments.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

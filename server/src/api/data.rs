@@ -1,0 +1,217 @@
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kindred_feature_store::records::EventSelector;
+use kindred_feature_store::{Error, Result, Side, Snapshot, Time};
+use kindred_proto::v1;
+use kindred_proto::v1::data_service_server::DataService;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::entities::{self, Page};
+use super::{Api, Replies, Reply, schema};
+use crate::files::Pieces;
+use crate::host::Host;
+use crate::{import, pipeline, wire};
+
+/// A dataset's users and items, and the time at which to read their attributes.
+fn catalog(host: &Host, dataset: &str, as_of: Option<prost_types::Timestamp>) -> Result<(Arc<Snapshot>, Time)> {
+    let catalog = host.dataset(dataset)?.dataset.catalog()?;
+    let time = wire::time("as_of", as_of)?.unwrap_or_else(|| catalog.present());
+    Ok((catalog, time))
+}
+
+#[tonic::async_trait]
+impl DataService for Api {
+    async fn record_events(&self, request: Request<v1::RecordEventsRequest>) -> Reply<v1::RecordEventsResponse> {
+        self.unary(request, |host, r| {
+            let recorded = host.dataset_or_new(&r.dataset)?.dataset.record_events(entities::events(r.events)?)?;
+            let (stored, duplicates) = (recorded.stored as u32, recorded.duplicates as u32);
+            Ok(v1::RecordEventsResponse { stored, duplicates, conflicts: recorded.conflicts })
+        })
+        .await
+    }
+
+    async fn upsert_events(&self, request: Request<v1::UpsertEventsRequest>) -> Reply<v1::UpsertEventsResponse> {
+        self.unary(request, |host, r| {
+            let (events, edit) = (entities::events(r.events)?, entities::edit_of(r.patch));
+            Ok(v1::UpsertEventsResponse {
+                stored: host.dataset_or_new(&r.dataset)?.dataset.rewrite_events(events, edit)?.stored as u32,
+            })
+        })
+        .await
+    }
+
+    async fn get_event(&self, request: Request<v1::GetEventRequest>) -> Reply<v1::GetEventResponse> {
+        self.unary(request, |host, r| {
+            let selector = EventSelector { id: Some(r.id.clone()), ..EventSelector::default() };
+            let found = host.dataset(&r.dataset)?.dataset.events(&selector, 0, 1)?.pop();
+            let (_, event) = found.ok_or_else(|| Error::NotFound(format!("id: there is no event {:?}", r.id)))?;
+            Ok(v1::GetEventResponse { event: Some(entities::event_message(event)) })
+        })
+        .await
+    }
+
+    async fn list_events(&self, request: Request<v1::ListEventsRequest>) -> Reply<v1::ListEventsResponse> {
+        self.unary(request, |host, r| {
+            let (page, selector) =
+                (Page::new(r.page_size, &r.page_token)?, entities::selector(r.selector.unwrap_or_default()));
+            let found = host.dataset(&r.dataset)?.dataset.events(&selector, page.from, page.size + 1)?;
+            let (events, next_page_token) =
+                page.fill(found.into_iter().map(|(index, event)| (index, entities::event_message(event))));
+            Ok(v1::ListEventsResponse { events, next_page_token })
+        })
+        .await
+    }
+
+    async fn delete_events(&self, request: Request<v1::DeleteEventsRequest>) -> Reply<v1::DeleteEventsResponse> {
+        self.unary(request, |host, r| {
+            let selectors: Vec<_> = r.selectors.into_iter().map(entities::selector).collect();
+            Ok(v1::DeleteEventsResponse {
+                deleted: host.dataset(&r.dataset)?.dataset.delete_events(&selectors)? as u32,
+            })
+        })
+        .await
+    }
+
+    async fn upsert_users(&self, request: Request<v1::UpsertUsersRequest>) -> Reply<v1::UpsertUsersResponse> {
+        self.unary(request, |host, r| {
+            Ok(v1::UpsertUsersResponse { changed: entities::upsert(host, &r.dataset, Side::User, r.users, r.patch)? })
+        })
+        .await
+    }
+
+    async fn get_user(&self, request: Request<v1::GetUserRequest>) -> Reply<v1::GetUserResponse> {
+        self.unary(request, |host, r| {
+            let (catalog, time) = catalog(host, &r.dataset, r.as_of)?;
+            Ok(v1::GetUserResponse { user: Some(entities::get(&catalog.users, Side::User, &r.id, time)?) })
+        })
+        .await
+    }
+
+    async fn list_users(&self, request: Request<v1::ListUsersRequest>) -> Reply<v1::ListUsersResponse> {
+        self.unary(request, |host, r| {
+            let (catalog, time) = catalog(host, &r.dataset, None)?;
+            let (users, next_page_token) = entities::list(&catalog.users, Page::new(r.page_size, &r.page_token)?, time);
+            Ok(v1::ListUsersResponse { users, next_page_token })
+        })
+        .await
+    }
+
+    async fn delete_users(&self, request: Request<v1::DeleteUsersRequest>) -> Reply<v1::DeleteUsersResponse> {
+        self.unary(request, |host, r| {
+            Ok(v1::DeleteUsersResponse { deleted: entities::delete(host, &r.dataset, Side::User, r.ids)? })
+        })
+        .await
+    }
+
+    async fn upsert_items(&self, request: Request<v1::UpsertItemsRequest>) -> Reply<v1::UpsertItemsResponse> {
+        self.unary(request, |host, r| {
+            Ok(v1::UpsertItemsResponse { changed: entities::upsert(host, &r.dataset, Side::Item, r.items, r.patch)? })
+        })
+        .await
+    }
+
+    async fn get_item(&self, request: Request<v1::GetItemRequest>) -> Reply<v1::GetItemResponse> {
+        self.unary(request, |host, r| {
+            let (catalog, time) = catalog(host, &r.dataset, r.as_of)?;
+            Ok(v1::GetItemResponse { item: Some(entities::get(&catalog.items, Side::Item, &r.id, time)?) })
+        })
+        .await
+    }
+
+    async fn list_items(&self, request: Request<v1::ListItemsRequest>) -> Reply<v1::ListItemsResponse> {
+        self.unary(request, |host, r| {
+            let (catalog, time) = catalog(host, &r.dataset, None)?;
+            let (items, next_page_token) = entities::list(&catalog.items, Page::new(r.page_size, &r.page_token)?, time);
+            Ok(v1::ListItemsResponse { items, next_page_token })
+        })
+        .await
+    }
+
+    async fn delete_items(&self, request: Request<v1::DeleteItemsRequest>) -> Reply<v1::DeleteItemsResponse> {
+        self.unary(request, |host, r| {
+            Ok(v1::DeleteItemsResponse { deleted: entities::delete(host, &r.dataset, Side::Item, r.ids)? })
+        })
+        .await
+    }
+
+    type ImportStream = Replies<v1::ImportResponse>;
+
+    async fn import(&self, request: Request<Streaming<v1::ImportRequest>>) -> Reply<Self::ImportStream> {
+        let mut messages = request.into_inner();
+        let first =
+            messages.message().await?.ok_or_else(|| Status::invalid_argument("options: the stream is empty"))?;
+        let (replies, receiver) = tokio::sync::mpsc::channel(64);
+        let (api, runtime, progress) = (self.clone(), tokio::runtime::Handle::current(), replies.clone());
+        tokio::spawn(async move {
+            let imported = api.blocking(move |host| {
+                let rest = std::iter::from_fn(|| runtime.block_on(messages.next()));
+                let pieces = std::iter::once(Ok(first.data))
+                    .chain(rest.map(|m| m.map(|m| m.data).map_err(std::io::Error::other)));
+                // A client that reads no replies until it has sent everything must not stall the import.
+                let report = |reply: &v1::ImportResponse| match reply.done || progress.capacity() > 1 {
+                    true => progress.blocking_send(Ok(reply.clone())).or(Err(Error::Cancelled)),
+                    false => Ok(()),
+                };
+                import::import(
+                    &host.dataset_or_new(&first.dataset)?.dataset,
+                    first.options.unwrap_or_default(),
+                    Pieces::new(pieces),
+                    report,
+                )
+            });
+            if let Err(status) = imported.await {
+                replies.send(Err(status)).await.ok();
+            }
+        });
+        Ok(Response::new(Box::pin(ReceiverStream::new(receiver))))
+    }
+
+    async fn get_schema(&self, request: Request<v1::GetSchemaRequest>) -> Reply<v1::GetSchemaResponse> {
+        self.unary(request, |host, r| {
+            let dataset = &host.dataset(&r.dataset)?.dataset;
+            let snapshot = match r.declared_only {
+                true => Arc::new(Snapshot::declaring(dataset.declared()?)),
+                false => dataset.snapshot()?,
+            };
+            Ok(v1::GetSchemaResponse { schema: Some(schema::describe(&snapshot)) })
+        })
+        .await
+    }
+
+    async fn update_schema(&self, request: Request<v1::UpdateSchemaRequest>) -> Reply<v1::UpdateSchemaResponse> {
+        self.unary(request, |host, r| {
+            let dataset = &host.dataset_or_new(&r.dataset)?.dataset;
+            dataset.declare(move |declared| schema::update(declared, &r.reset, r.schema.unwrap_or_default()))?;
+            Ok(v1::UpdateSchemaResponse { schema: Some(schema::describe(&*dataset.snapshot()?)) })
+        })
+        .await
+    }
+
+    async fn get_stats(&self, request: Request<v1::GetStatsRequest>) -> Reply<v1::GetStatsResponse> {
+        self.unary(request, |host, r| {
+            let dataset = &host.dataset(&r.dataset)?.dataset;
+            let counts = dataset.counts()?;
+            Ok(v1::GetStatsResponse {
+                events: counts.events,
+                users: counts.users,
+                items: counts.items,
+                groups: counts.groups,
+                models: dataset.catalog()?.serving.len() as u64,
+                sequence: counts.sequence,
+                first_event: counts.first_event.map(wire::timestamp),
+                last_event: counts.last_event.map(wire::timestamp),
+            })
+        })
+        .await
+    }
+
+    async fn list_datasets(&self, request: Request<v1::ListDatasetsRequest>) -> Reply<v1::ListDatasetsResponse> {
+        self.unary(request, |host, _| Ok(v1::ListDatasetsResponse { datasets: host.names()? })).await
+    }
+
+    async fn get_features(&self, request: Request<v1::GetFeaturesRequest>) -> Reply<v1::GetFeaturesResponse> {
+        self.unary(request, |host, r| pipeline::features(host, r)).await
+    }
+}

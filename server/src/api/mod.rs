@@ -1,0 +1,107 @@
+//! The gRPC services. They convert messages, move work off the async threads, and hold no behaviour of their own.
+
+mod data;
+mod entities;
+mod evaluate;
+mod json;
+mod models;
+mod recommendations;
+mod schema;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use futures::Stream;
+pub use json::to_json;
+use kindred_feature_store::{Error, Result};
+use kindred_proto::v1::data_service_server::DataServiceServer;
+use kindred_proto::v1::model_service_server::ModelServiceServer;
+use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
+
+use crate::host::Host;
+
+pub const MESSAGE_BYTES: usize = 64 << 20;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+#[derive(Clone)]
+struct Api {
+    host: Arc<Host>,
+}
+
+fn status(error: Error) -> Status {
+    let message = error.to_string();
+    match error {
+        Error::Invalid { .. } => Status::invalid_argument(message),
+        Error::NotFound(_) => Status::not_found(message),
+        Error::Precondition(_) => Status::failed_precondition(message),
+        Error::Cancelled => Status::cancelled(message),
+        Error::Damaged(_) => Status::data_loss(message),
+        Error::Storage(_) => Status::internal(message),
+    }
+}
+
+impl Api {
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Host>) -> Result<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        let host = self.host.clone();
+        let done = tokio::task::spawn_blocking(move || work(&host)).await;
+        done.map_err(|error| Status::internal(error.to_string()))?.map_err(status)
+    }
+
+    async fn unary<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        work: impl FnOnce(&Arc<Host>, Q) -> Result<A> + Send + 'static,
+    ) -> Reply<A> {
+        self.blocking(|host| work(host, request.into_inner())).await.map(Response::new)
+    }
+}
+
+/// Kindred's three services, which the CLI calls without a socket.
+pub fn services(host: Arc<Host>) -> Routes {
+    let api = Api { host };
+    Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
+}
+
+/// Answers gRPC, with health and reflection, and JSON, until `stop`. Calls in progress then get a moment to finish.
+pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_serving::<DataServiceServer<Api>>().await;
+    health.set_serving::<ModelServiceServer<Api>>().await;
+    health.set_serving::<RecommendationServiceServer<Api>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(kindred_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = services(host.clone())
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    let routes = Routes::from(routes.into_axum_router().layer(axum::middleware::from_fn(json::transcode)));
+    let (stopping, stopped) = tokio::sync::oneshot::channel();
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let mut server = tonic::transport::Server::builder().accept_http1(true);
+    let server = server.add_routes(routes).serve_with_incoming_shutdown(incoming, async { _ = stopped.await });
+    let grace = async {
+        stop.await;
+        host.jobs.cancel_all();
+        stopping.send(()).ok();
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        served = server => Ok(served?),
+        () = grace => Ok(()),
+    }
+}

@@ -1,0 +1,68 @@
+use futures::{StreamExt, TryStreamExt};
+use kindred_proto::v1;
+use kindred_proto::v1::recommendation_service_server::RecommendationService;
+use tonic::{Request, Response, Streaming};
+
+use super::{Api, Replies, Reply};
+use crate::pipeline::{self, Question};
+
+impl Api {
+    /// Answers a stream's batches in order. Two are in progress at once, so the cores stay busy between them.
+    fn batches<B: Send + 'static, Q: Question, R: Send + 'static>(
+        &self,
+        request: Request<Streaming<B>>,
+        open: fn(B) -> Vec<Q>,
+        close: fn(Vec<Q::Answer>) -> R,
+    ) -> Reply<Replies<R>> {
+        let (api, mut seen) = (self.clone(), 0);
+        let answers = request.into_inner().map_ok(move |batch| {
+            let (api, questions, first) = (api.clone(), open(batch), seen);
+            seen += questions.len();
+            async move { api.blocking(move |host| Q::answer_all(host, questions, first)).await.map(close) }
+        });
+        Ok(Response::new(answers.try_buffered(2).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl RecommendationService for Api {
+    async fn recommend(&self, request: Request<v1::RecommendRequest>) -> Reply<v1::RecommendResponse> {
+        self.unary(request, |host, r| r.answer(host)).await
+    }
+
+    type StreamRecommendStream = Replies<v1::StreamRecommendResponse>;
+
+    async fn stream_recommend(
+        &self,
+        request: Request<Streaming<v1::StreamRecommendRequest>>,
+    ) -> Reply<Self::StreamRecommendStream> {
+        self.batches(request, |batch| batch.requests, |responses| v1::StreamRecommendResponse { responses })
+    }
+
+    async fn rank(&self, request: Request<v1::RankRequest>) -> Reply<v1::RankResponse> {
+        self.unary(request, |host, r| r.answer(host)).await
+    }
+
+    type StreamRankStream = Replies<v1::StreamRankResponse>;
+
+    async fn stream_rank(&self, request: Request<Streaming<v1::StreamRankRequest>>) -> Reply<Self::StreamRankStream> {
+        self.batches(request, |batch| batch.requests, |responses| v1::StreamRankResponse { responses })
+    }
+
+    async fn predict(&self, request: Request<v1::PredictRequest>) -> Reply<v1::PredictResponse> {
+        self.unary(request, |host, r| r.answer(host)).await
+    }
+
+    type StreamPredictStream = Replies<v1::StreamPredictResponse>;
+
+    async fn stream_predict(
+        &self,
+        request: Request<Streaming<v1::StreamPredictRequest>>,
+    ) -> Reply<Self::StreamPredictStream> {
+        self.batches(request, |batch| batch.requests, |responses| v1::StreamPredictResponse { responses })
+    }
+
+    async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {
+        self.unary(request, |host, r| pipeline::explain(host, r)).await
+    }
+}

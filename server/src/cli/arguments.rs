@@ -1,0 +1,320 @@
+//! The command line's grammar and help.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use kindred_models::registry;
+use kindred_proto::v1;
+
+/// A recommendation server: contextual ranking and price prediction.
+#[derive(Parser)]
+#[command(name = "kindred", version, after_help = "Start with `kindred demo`.")]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The data folder, made if it is missing [default: kindred-data]
+    #[arg(long, global = true, env = "KINDRED_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Call a running server instead of opening the data folder
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+    /// The dataset within the folder or the server
+    #[arg(long, global = true, default_value = "default", value_name = "NAME")]
+    pub dataset: String,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Tour a generated marketplace and rental platform, on a real server
+    Demo,
+    /// Answer gRPC, and JSON over HTTP
+    Serve {
+        #[arg(long, default_value = "127.0.0.1:50051", value_name = "ADDRESS", value_parser = address)]
+        listen: SocketAddr,
+    },
+    /// Store CSV files of events, users or items
+    #[command(after_help = "Example: kindred import events orders.csv.gz --user customer_no --item sku")]
+    Import(Import),
+    /// Show the schema, or set parts of it
+    #[command(after_help = super::schema::KEYS)]
+    Schema {
+        /// Set a part of the schema
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        set: Vec<(String, String)>,
+        /// Return a part to inference, or remove it
+        #[arg(long, value_name = "KEY")]
+        reset: Vec<String>,
+    },
+    /// Count events, users and items
+    Stats,
+    /// Train the next version of a model
+    #[command(after_help = algorithms())]
+    Train {
+        /// The model's name
+        name: String,
+        #[command(flatten)]
+        recipe: Recipe,
+    },
+    /// Print the best items for each query, as CSV
+    #[command(
+        after_help = "Example: kindred recommend --model experts --context work=photography --filter 'rate < 80'"
+    )]
+    Recommend {
+        #[command(flatten)]
+        queries: Queries,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Print a value and its 80% interval for each query, as CSV
+    #[command(after_help = "Example: kindred predict --model prices --user flat-7 --time 2026-07-04")]
+    Predict {
+        #[command(flatten)]
+        queries: Queries,
+        /// Predict nothing below this
+        #[arg(long, allow_negative_numbers = true)]
+        floor: Option<f64>,
+        /// Predict nothing above this
+        #[arg(long, allow_negative_numbers = true)]
+        ceiling: Option<f64>,
+    },
+    /// Judge a model beside a baseline, by a time split or on given queries
+    Evaluate(Evaluate),
+    /// Show the features of a user, an item or the pair
+    Features {
+        /// Whose features to show; by default, those that a new model would get
+        #[arg(long)]
+        model: Option<String>,
+        #[command(flatten)]
+        query: OneQuery,
+        /// Use only what happened before this time
+        #[arg(long, value_name = "TIME")]
+        as_of: Option<String>,
+    },
+    /// Print the rows that a model trains on, as CSV
+    Rows {
+        /// Use this model's recipe
+        #[arg(long, conflicts_with = "Recipe")]
+        model: Option<String>,
+        #[command(flatten)]
+        recipe: Recipe,
+    },
+    /// List the stored models, or describe one
+    Models { name: Option<String> },
+    /// List training jobs
+    Jobs {
+        /// Stop this job first
+        #[arg(long, value_name = "ID")]
+        cancel: Option<u32>,
+    },
+    /// List the algorithms and their settings
+    Algorithms,
+}
+
+#[derive(Clone, Copy, ValueEnum, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Table {
+    Events,
+    Users,
+    Items,
+}
+
+#[derive(Args)]
+pub struct Import {
+    pub table: Table,
+    /// CSV with a header, gzipped or not; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The column of ids: of users or items, or of events
+    #[arg(long, value_name = "COLUMN")]
+    pub id: Option<String>,
+    /// The column of event types
+    #[arg(long = "type", value_name = "COLUMN")]
+    pub kind: Option<String>,
+    /// The column of users
+    #[arg(long, value_name = "COLUMN")]
+    pub user: Option<String>,
+    /// The column of items
+    #[arg(long, value_name = "COLUMN")]
+    pub item: Option<String>,
+    /// The column of times: of events, or from which attributes hold
+    #[arg(long, value_name = "COLUMN")]
+    pub time: Option<String>,
+    /// The column of ratings, quantities or amounts
+    #[arg(long, value_name = "COLUMN")]
+    pub value: Option<String>,
+    /// The column of requests, baskets or sessions
+    #[arg(long, value_name = "COLUMN")]
+    pub group: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For files that are ambiguous")]
+pub struct Format {
+    /// The text's encoding, such as windows-1252 [default: UTF-8]
+    #[arg(long)]
+    encoding: Option<String>,
+    /// How times are written
+    #[arg(long)]
+    time_format: Option<TimeFormat>,
+    /// The decimal mark
+    #[arg(long)]
+    decimal: Option<Decimal>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TimeFormat {
+    DayFirst,
+    MonthFirst,
+    Seconds,
+    Milliseconds,
+    Spreadsheet,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Decimal {
+    Point,
+    Comma,
+}
+
+impl Format {
+    pub fn message(&self) -> v1::FileFormat {
+        let time_format = match self.time_format {
+            None => v1::TimeFormat::Unspecified,
+            Some(TimeFormat::DayFirst) => v1::TimeFormat::DayFirst,
+            Some(TimeFormat::MonthFirst) => v1::TimeFormat::MonthFirst,
+            Some(TimeFormat::Seconds) => v1::TimeFormat::Seconds,
+            Some(TimeFormat::Milliseconds) => v1::TimeFormat::Milliseconds,
+            Some(TimeFormat::Spreadsheet) => v1::TimeFormat::Spreadsheet,
+        };
+        let decimal = match self.decimal {
+            None => v1::DecimalMark::Unspecified,
+            Some(Decimal::Point) => v1::DecimalMark::Point,
+            Some(Decimal::Comma) => v1::DecimalMark::Comma,
+        };
+        v1::FileFormat {
+            encoding: self.encoding.clone().unwrap_or_default(),
+            time_format: time_format.into(),
+            decimal: decimal.into(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Recipe {
+    /// One of the algorithms [default: auto]
+    #[arg(long)]
+    pub algorithm: Option<String>,
+    /// A setting of the algorithm; `kindred algorithms` lists them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// What to predict or rank by: value, weight or a column of events
+    #[arg(long)]
+    pub target: Option<String>,
+    /// The events that the model sees, such as "type = 'price'"
+    #[arg(long, value_name = "EXPRESSION")]
+    pub event_filter: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Queries {
+    /// The model [default: the only one of its kind]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// CSV with a `query` label, and any of user, item, time, history, cart, group and context columns
+    #[arg(long, value_name = "FILE", conflicts_with = "OneQuery")]
+    pub queries: Option<PathBuf>,
+    /// Print the features behind each answer instead
+    #[arg(long)]
+    pub explain: bool,
+    #[command(flatten)]
+    pub one: OneQuery,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct OneQuery {
+    /// The user of a single query
+    #[arg(long)]
+    pub user: Option<String>,
+    /// Its item
+    #[arg(long)]
+    pub item: Option<String>,
+    /// Its time
+    #[arg(long)]
+    pub time: Option<String>,
+    /// A part of its context; a|b is a list
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub context: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For rankings")]
+pub struct Listing {
+    /// The length of each list
+    #[arg(short, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    pub k: u32,
+    /// Recommend items that the user has had
+    #[arg(long)]
+    allow_seen: bool,
+    /// Leave those items out
+    #[arg(long, conflicts_with = "allow_seen")]
+    exclude_seen: bool,
+    /// A SQL condition on item attributes, such as "price <= context.budget"
+    #[arg(long, value_name = "EXPRESSION")]
+    pub filter: Option<String>,
+}
+
+impl Listing {
+    pub fn allow_seen(&self) -> Option<bool> {
+        (self.allow_seen || self.exclude_seen).then_some(self.allow_seen)
+    }
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    #[arg(long)]
+    pub model: String,
+    /// Queries for the stored model, as for recommend or predict
+    #[arg(long, value_name = "FILE", requires = "truth")]
+    pub queries: Option<PathBuf>,
+    /// CSV with `query`, and `item` or `value`
+    #[arg(long, value_name = "FILE", requires = "queries")]
+    pub truth: Option<PathBuf>,
+    /// Without queries: the share of events, the latest, to hold out [default: 0.1]
+    #[arg(long, conflicts_with = "queries")]
+    pub test_share: Option<f64>,
+    #[command(flatten)]
+    pub listing: Listing,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into())).ok_or("write it as KEY=VALUE")
+}
+
+fn address(text: &str) -> std::io::Result<SocketAddr> {
+    std::net::ToSocketAddrs::to_socket_addrs(text)?.next().ok_or_else(|| std::io::ErrorKind::NotFound.into())
+}
+
+fn algorithms() -> String {
+    let lines = registry::ALGORITHMS.iter().map(|entry| format!("  {:<12} {}\n", entry.name, entry.summary));
+    format!(
+        "Algorithms:\n{}\nExample: kindred train prices --algorithm value --set horizon=60d",
+        lines.collect::<String>()
+    )
+}

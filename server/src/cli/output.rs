@@ -1,0 +1,64 @@
+//! Results go to standard output, and progress to standard error.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+/// Prints a reply as JSON, or else through `readable`.
+pub fn reply<M: prost::Message + prost::Name>(
+    json: bool,
+    message: &M,
+    readable: impl FnOnce(&M) -> String,
+) -> anyhow::Result<()> {
+    if json { print(format_args!("{:#}", crate::api::to_json(message)?)) } else { print(readable(message)) }
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::UTF8_FULL_CONDENSED.with_rounded_corners())
+        .set_content_arrangement(ContentArrangement::Dynamic);
+    // Control characters in users' text must not drive the terminal.
+    table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table.to_string()
+}
+
+/// About four significant digits, and whole numbers whole.
+pub fn number(value: f64) -> String {
+    let decimals = if value.fract() == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn time(time: Option<prost_types::Timestamp>) -> String {
+    let known = time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
+    known.map(|time| time.to_string()).unwrap_or_default()
+}
+
+/// `KIND_NUMBER` as `number`, and an unspecified value as nothing.
+pub fn word(variant: &str) -> String {
+    variant.rsplit('_').next().filter(|last| *last != "UNSPECIFIED").unwrap_or_default().to_lowercase()
+}
+
+/// A CSV cell that a spreadsheet will not run as a formula: such text gets a leading apostrophe.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    let starts_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
+    let is_plain = text.starts_with(['+', '-']) && text.parse::<f64>().is_ok();
+    if starts_formula && !is_plain { format!("'{text}").into() } else { text.into() }
+}
+
+pub fn csv() -> csv::Writer<std::io::Stdout> {
+    csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(std::io::stdout())
+}
+
+/// Drawn only on a terminal, and cleared when it is dropped.
+pub fn bar(label: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} {bar:30} {percent:>3}% {elapsed} {msg}");
+    let bar = ProgressBar::new(1_000).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_prefix(label.to_owned()).with_finish(indicatif::ProgressFinish::AndClear)
+}

@@ -1,0 +1,169 @@
+//! Queries and truth, from files or from flags.
+
+use std::path::Path;
+
+use anyhow::{anyhow, bail};
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+use kindred_feature_store::schema::Zone;
+use kindred_feature_store::{Error, Kind, Time, Value, parse_number};
+use kindred_proto::v1::{self, PredictRequest, RecommendRequest};
+
+use super::arguments::{Format, OneQuery};
+use super::{Client, import};
+use crate::files::{Cells, Expected, Field, Sheet};
+use crate::wire::{self, Fields};
+
+/// One query, as both kinds of request need it.
+#[derive(Default)]
+pub struct Query {
+    pub label: String,
+    pub user: String,
+    pub item: String,
+    pub group: String,
+    pub time: Option<prost_types::Timestamp>,
+    pub history: Vec<String>,
+    pub cart: Vec<String>,
+    pub context: Fields,
+}
+
+impl Query {
+    pub fn recommend(self, base: &RecommendRequest) -> RecommendRequest {
+        let Self { user, group, time, history, cart, context, .. } = self;
+        RecommendRequest { user, group, time, history, cart, context, ..base.clone() }
+    }
+
+    pub fn predict(self, base: &PredictRequest) -> PredictRequest {
+        PredictRequest { user: self.user, item: self.item, time: self.time, context: self.context, ..base.clone() }
+    }
+}
+
+/// Reads queries the way that the dataset read its events.
+pub struct QueryReader {
+    zone: TimeZone,
+    fields: Vec<v1::Field>,
+}
+
+impl QueryReader {
+    pub async fn new(client: &Client) -> anyhow::Result<Self> {
+        let request = v1::GetSchemaRequest { dataset: client.dataset.clone(), declared_only: true };
+        let mut schema = client.data().get_schema(request).await?.into_inner().schema.unwrap_or_default();
+        schema.fields.retain(|field| field.scope() == v1::Scope::Event);
+        Ok(Self { zone: Zone::try_from(schema.time_zone).map_err(|error| anyhow!(error))?.0, fields: schema.fields })
+    }
+
+    fn kind(&self, name: &str) -> Option<Kind> {
+        self.fields
+            .iter()
+            .find(|field| field.name.eq_ignore_ascii_case(name))
+            .and_then(|field| wire::kind(field.kind()))
+    }
+
+    pub fn time(&self, flag: &str, text: Option<&str>) -> anyhow::Result<Option<prost_types::Timestamp>> {
+        let time =
+            text.map(|text| Time::parse(text, &self.zone)).transpose().map_err(|cause| anyhow!("{flag}: {cause}"))?;
+        Ok(time.map(wire::timestamp))
+    }
+
+    pub fn one(&self, flags: OneQuery) -> anyhow::Result<Query> {
+        let value = |(name, text): (String, String)| {
+            let value = match (self.kind(&name), parse_number(&text)) {
+                (None, _) if text.contains('|') => Value::split(&text),
+                (None, Some(number)) => Value::Number(number),
+                _ => Value::text(&text),
+            };
+            (name, wire::value_message(&value))
+        };
+        Ok(Query {
+            label: flags.user.clone().or(flags.item.clone()).unwrap_or_else(|| "1".into()),
+            user: flags.user.unwrap_or_default(),
+            item: flags.item.unwrap_or_default(),
+            time: self.time("--time", flags.time.as_deref())?,
+            context: flags.context.into_iter().map(value).collect(),
+            ..Query::default()
+        })
+    }
+
+    pub fn file(&self, path: &Path, format: &Format) -> anyhow::Result<Vec<Query>> {
+        let sheet = read(
+            path,
+            format,
+            &[Field::Query, Field::User, Field::Item, Field::Group, Field::Time, Field::History, Field::Cart],
+        )?;
+        let kind = |column: usize| match (self.kind(&sheet.layout.headers[column]), sheet.kind(column)) {
+            (Some(Kind::Category), Some(Kind::List)) => Kind::List,
+            (stored, suggested) => stored.or(suggested).unwrap_or(Kind::Category),
+        };
+        let mut queries = Vec::with_capacity(sheet.rows);
+        sheet.for_each_chunk(|chunk| {
+            let cells = Cells { sheet: &sheet, chunk, zone: &self.zone };
+            let (labels, users, items, groups) =
+                (cells.ids(Field::Query)?, cells.ids(Field::User)?, cells.ids(Field::Item)?, cells.ids(Field::Group)?);
+            let (histories, carts) = (cells.id_lists(Field::History)?, cells.id_lists(Field::Cart)?);
+            let times = cells.times(sheet.layout.column(Field::Time))?;
+            let context: Vec<_> = sheet
+                .layout
+                .others()
+                .map(|n| Ok::<_, Error>((&sheet.layout.headers[n], cells.values(n, kind(n))?)))
+                .try_collect()?;
+            for row in cells.rows() {
+                let [label, user, item, group] = [&labels, &users, &items, &groups]
+                    .map(|ids| ids.get(row).map(ToString::to_string).unwrap_or_default());
+                if label.is_empty() {
+                    return Err(Error::invalid(sheet.row_place(chunk, row), "has no query label"));
+                }
+                let [history, cart] = [&histories, &carts].map(|lists| lists.get(row).cloned().unwrap_or_default());
+                let context = context
+                    .iter()
+                    .filter_map(|(name, values)| Some(((*name).clone(), wire::value_message(values.get(row)?))));
+                let time = times.get(row).copied().map(wire::timestamp);
+                queries.push(Query { label, user, item, group, time, history, cart, context: context.collect() });
+            }
+            Ok(())
+        })?;
+        Ok(queries)
+    }
+}
+
+fn read(path: &Path, format: &Format, fields: &[Field]) -> anyhow::Result<Sheet> {
+    let expected = Expected {
+        name: &import::file_name(path),
+        format: format.message(),
+        fields,
+        needed: &[Field::Query],
+        named: &[],
+    };
+    Ok(Sheet::read(import::open(path)?.0, &expected, |_| Ok(()))?)
+}
+
+/// For each query's label: its relevant items, or its value.
+pub fn truth(
+    path: &Path,
+    format: &Format,
+    answer: Field,
+) -> anyhow::Result<foldhash::HashMap<String, (Vec<String>, Option<f64>)>> {
+    let sheet = read(path, format, &[Field::Query, answer])?;
+    if sheet.layout.column(answer).is_none() {
+        bail!("{}: this model's truth needs a column named {answer}", import::file_name(path));
+    }
+    let mut truth = foldhash::HashMap::<String, (Vec<String>, Option<f64>)>::default();
+    sheet.for_each_chunk(|chunk| {
+        let cells = Cells { sheet: &sheet, chunk, zone: &TimeZone::UTC };
+        let (labels, items, values) =
+            (cells.ids(Field::Query)?, cells.ids(Field::Item)?, cells.numbers(sheet.layout.column(Field::Value))?);
+        for row in cells.rows() {
+            let label =
+                labels.get(row).ok_or_else(|| Error::invalid(sheet.row_place(chunk, row), "has no query label"))?;
+            let (relevant, value) = truth.entry(label.to_string()).or_default();
+            relevant.extend(items.get(row).map(ToString::to_string));
+            if values.get(row).is_some_and(|new| value.replace(*new).is_some_and(|old| old != *new)) {
+                return Err(Error::invalid(
+                    sheet.row_place(chunk, row),
+                    format!("query {label:?} already has another value"),
+                ));
+            }
+        }
+        Ok(())
+    })?;
+    Ok(truth)
+}

@@ -1,0 +1,243 @@
+//! `train`, `evaluate`, `rows`, and the lists of models, jobs and algorithms.
+
+use anyhow::{anyhow, bail};
+use itertools::Itertools;
+use kindred_proto::v1::{self, JobState, case};
+use serde_json::Value as Json;
+
+use super::arguments::{Evaluate, Recipe};
+use super::queries::{QueryReader, truth};
+use super::{Client, output};
+use crate::files::Field;
+use crate::wire;
+
+const FEATURES_SHOWN: usize = 8;
+
+impl From<Recipe> for v1::Recipe {
+    fn from(recipe: Recipe) -> Self {
+        // `3` is a number and `["a"]` a list; anything that is not JSON is text.
+        let value = |text: String| wire::json_message(&serde_json::from_str(&text).unwrap_or(Json::String(text)));
+        Self {
+            algorithm: recipe.algorithm.unwrap_or_default(),
+            settings: recipe.set.into_iter().map(|(key, text)| (key, value(text))).collect(),
+            target: recipe.target.unwrap_or_default(),
+            event_filter: recipe.event_filter.unwrap_or_default(),
+        }
+    }
+}
+
+/// Waits for the job, and cancels it on Ctrl-C.
+pub async fn train(client: &Client, name: String, recipe: v1::Recipe) -> anyhow::Result<v1::Model> {
+    let (mut models, dataset) = (client.models(), || client.dataset.clone());
+    let bar = output::bar(&name);
+    let queued =
+        models.train(v1::TrainRequest { dataset: dataset(), model: name.clone(), recipe: Some(recipe) }).await?;
+    let mut job = queued.into_inner().job.unwrap_or_default();
+    let mut updates = models.watch_job(v1::WatchJobRequest { dataset: dataset(), id: job.id }).await?.into_inner();
+    let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
+    while matches!(job.state(), JobState::Queued | JobState::Running) {
+        bar.set_position((job.progress * 1_000.0) as u64);
+        bar.set_message(job.stage.clone());
+        let update = tokio::select! {
+            update = updates.message() => update?.and_then(|update| update.job),
+            _ = &mut interrupted => models.cancel_job(v1::CancelJobRequest { dataset: dataset(), id: job.id }).await?.into_inner().job,
+        };
+        job = update.ok_or_else(|| anyhow!("the server stopped reporting on job {}", job.id))?;
+    }
+    match job.state() {
+        JobState::Succeeded => model(client, name, job.version).await,
+        JobState::Cancelled => bail!("training was cancelled"),
+        _ => bail!("training failed: {}", job.error),
+    }
+}
+
+pub async fn model(client: &Client, model: String, version: u32) -> anyhow::Result<v1::Model> {
+    let request = v1::GetModelRequest { dataset: client.dataset.clone(), model, version };
+    Ok(client.models().get_model(request).await?.into_inner().model.unwrap_or_default())
+}
+
+pub fn describe_model(model: &v1::Model) -> String {
+    let algorithm = model.recipe.as_ref().map_or("", |recipe| &recipe.algorithm);
+    let mut parts = vec![format!("Model {}, version {} ({algorithm}).", model.name, model.version)];
+    parts.push(output::table(
+        ["Figure", "Value"],
+        model.figures.iter().map(|(name, value)| [name.replace('_', " "), output::number(*value)]),
+    ));
+    if !model.importance.is_empty() {
+        let top = model
+            .importance
+            .iter()
+            .take(FEATURES_SHOWN)
+            .map(|one| [one.feature.clone(), format!("{:.1}%", 100.0 * one.share)]);
+        parts.push(output::table(["Feature", "Share of gain"], top));
+    }
+    parts.iter().chain(&model.notes).join("\n")
+}
+
+pub async fn list_models(client: &Client, json: bool) -> anyhow::Result<()> {
+    let reply = client.models().list_models(v1::ListModelsRequest { dataset: client.dataset.clone() }).await?;
+    output::reply(json, reply.get_ref(), |reply| {
+        let rows = reply.models.iter().map(|model| {
+            let algorithm = model.recipe.clone().unwrap_or_default().algorithm;
+            let version = format!("{}{}", model.version, if model.serving { " (serving)" } else { "" });
+            [
+                model.name.clone(),
+                version,
+                algorithm,
+                output::word(model.task().as_str_name()),
+                output::time(model.created),
+            ]
+        });
+        output::table(["Model", "Version", "Algorithm", "Task", "Trained"], rows)
+    })
+}
+
+pub async fn list_jobs(client: &Client, cancel: Option<u32>, json: bool) -> anyhow::Result<()> {
+    if let Some(id) = cancel {
+        client.models().cancel_job(v1::CancelJobRequest { dataset: client.dataset.clone(), id }).await?;
+    }
+    let reply = client.models().list_jobs(v1::ListJobsRequest { dataset: client.dataset.clone() }).await?;
+    output::reply(json, reply.get_ref(), |reply| {
+        let rows = reply.jobs.iter().map(|job| {
+            let detail = match job.state() {
+                JobState::Running => format!("{:.0}% {}", 100.0 * job.progress, job.stage),
+                JobState::Succeeded => format!("version {}", job.version),
+                _ => job.error.clone(),
+            };
+            [
+                job.id.to_string(),
+                job.model.clone(),
+                output::word(job.state().as_str_name()),
+                output::time(job.created),
+                detail,
+            ]
+        });
+        output::table(["Job", "Model", "State", "Started", ""], rows)
+    })
+}
+
+pub async fn list_algorithms(client: &Client, json: bool) -> anyhow::Result<()> {
+    output::reply(
+        json,
+        client.models().list_algorithms(v1::ListAlgorithmsRequest::default()).await?.get_ref(),
+        |reply| {
+            let describe = |algorithm: &v1::Algorithm| {
+                let default = |setting: &v1::Setting| match setting.default.clone().map(wire::json) {
+                    Some(Ok(Json::String(text))) => text,
+                    Some(Ok(json)) if !json.is_null() => json.to_string(),
+                    _ => String::new(),
+                };
+                let settings = algorithm
+                    .settings
+                    .iter()
+                    .map(|setting| [setting.key.clone(), default(setting), setting.help.clone()]);
+                let table = if algorithm.settings.is_empty() {
+                    String::new()
+                } else {
+                    output::table(["Setting", "Default", ""], settings) + "\n"
+                };
+                format!("{} ({})\n{}\n{table}", algorithm.name, algorithm.capabilities.join(", "), algorithm.summary)
+            };
+            reply.algorithms.iter().map(describe).join("\n")
+        },
+    )
+}
+
+pub async fn evaluate(client: &Client, arguments: Evaluate, json: bool) -> anyhow::Result<()> {
+    let Evaluate { model: name, queries, truth: truth_file, test_share, listing, format } = arguments;
+    let mut cases = Vec::new();
+    if let Some((queries, truth_file)) = queries.zip(truth_file) {
+        let ranks = model(client, name.clone(), 0).await?.task() == v1::Task::Ranking;
+        let truth = truth(&truth_file, &format, if ranks { Field::Item } else { Field::Value })?;
+        let queries = QueryReader::new(client).await?.file(&queries, &format)?;
+        if let Some(label) = queries.iter().map(|query| &query.label).duplicates().next() {
+            bail!("two queries have the label {label:?}");
+        }
+        let labels: foldhash::HashSet<&String> = queries.iter().map(|query| &query.label).collect();
+        if let Some(label) = truth.keys().filter(|label| !labels.contains(label)).min() {
+            bail!("the truth has a query {label:?}, which the queries lack");
+        }
+        cases.extend(queries.into_iter().map(|query| {
+            let (relevant, value) = truth.get(&query.label).cloned().unwrap_or_default();
+            let query = if ranks {
+                case::Query::Recommend(query.recommend(&Default::default()))
+            } else {
+                case::Query::Predict(query.predict(&Default::default()))
+            };
+            v1::Case { query: Some(query), relevant, value }
+        }));
+        if cases.is_empty() {
+            bail!("there are no queries to evaluate");
+        }
+    }
+    let (k, allow_seen, filter) = (listing.k, listing.allow_seen(), listing.filter.unwrap_or_default());
+    let request = v1::EvaluateRequest {
+        dataset: client.dataset.clone(),
+        model: name,
+        version: 0,
+        k,
+        allow_seen,
+        filter,
+        test_share,
+        cases,
+    };
+    let spinner = indicatif::ProgressBar::new_spinner()
+        .with_message("evaluating")
+        .with_finish(indicatif::ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    let reply = client.models().evaluate(request).await?;
+    drop(spinner);
+    output::reply(json, reply.get_ref(), describe_evaluation)
+}
+
+pub fn describe_evaluation(evaluation: &v1::EvaluateResponse) -> String {
+    let baseline = |name| evaluation.baseline_metrics.get(name).copied().map(output::number).unwrap_or_default();
+    let rows = evaluation.metrics.iter().map(|(name, value)| [name.clone(), output::number(*value), baseline(name)]);
+    let table = output::table(["Metric", "Model", &format!("Baseline: {}", evaluation.baseline)], rows);
+    format!("{table}\n{} queries. {}", evaluation.queries, evaluation.protocol)
+}
+
+pub async fn rows(client: &Client, model: Option<String>, recipe: Recipe, json: bool) -> anyhow::Result<()> {
+    let request = v1::ExportTrainingRowsRequest {
+        dataset: client.dataset.clone(),
+        model: model.unwrap_or_default(),
+        recipe: Some(recipe.into()),
+    };
+    let mut batches = client.models().export_training_rows(request).await?.into_inner();
+    let mut csv = output::csv();
+    while let Some(batch) = batches.message().await? {
+        if json {
+            output::print(crate::api::to_json(&batch)?)?;
+            continue;
+        }
+        if !batch.features.is_empty() {
+            let fixed = ["request", "user", "item", "group", "time", "as_of", "altered", "label"];
+            csv.write_record(
+                fixed
+                    .into_iter()
+                    .chain(batch.features.iter().map(String::as_str))
+                    .map(|name| output::inert(name).into_owned()),
+            )?;
+        }
+        for row in batch.rows {
+            let exact = |time| wire::time("time", time).ok().flatten().map(|time| time.to_string()).unwrap_or_default();
+            let [user, item, group] = [&row.user, &row.item, &row.group].map(|id| output::inert(id).into_owned());
+            let fixed = [
+                row.request.to_string(),
+                user,
+                item,
+                group,
+                exact(row.time),
+                exact(row.as_of),
+                row.altered.to_string(),
+                row.label.to_string(),
+            ];
+            csv.write_record(
+                fixed.into_iter().chain(
+                    row.values.iter().map(|value| if value.is_nan() { String::new() } else { value.to_string() }),
+                ),
+            )?;
+        }
+    }
+    Ok(csv.flush()?)
+}

@@ -1,0 +1,149 @@
+//! Finding the header row and the separator, by looking for the columns that the file should have.
+
+use itertools::Itertools;
+use kindred_feature_store::{Error, Result, limits};
+
+use super::Expected;
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// The header may follow this many rows of title.
+const TITLE_ROWS: usize = 30;
+
+/// A part of an event, an entity or a query that a column can fill.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Id,
+    Type,
+    User,
+    Item,
+    Time,
+    Value,
+    Group,
+    Query,
+    History,
+    Cart,
+}
+
+impl Field {
+    /// Headers that mean this field, best first, without case or punctuation.
+    fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::Id => &["id", "eventid"],
+            Self::Type => &["type", "eventtype"],
+            Self::User => &["user", "userid"],
+            Self::Item => &["item", "itemid"],
+            Self::Time => &["time", "timestamp"],
+            Self::Value => &["value", "rating"],
+            Self::Group => &["group", "groupid"],
+            Self::Query => &["query", "queryid"],
+            Self::History => &["history"],
+            Self::Cart => &["cart"],
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub(super) separator: u8,
+    /// The records up to and including the header.
+    pub(super) skipped: usize,
+    /// A column without a header has an empty one.
+    pub headers: Vec<String>,
+    /// For each column, the field that it fills.
+    pub fields: Vec<Option<Field>>,
+}
+
+pub(super) fn reader<R: std::io::Read>(separator: u8, text: R) -> csv::Reader<R> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .buffer_capacity(1 << 16)
+        .from_reader(text)
+}
+
+/// A cell without the spaces around it, or the quotes that a space after the separator hides from the CSV reader.
+pub(super) fn trim(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let unquoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    unquoted.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
+}
+
+fn plain(header: &str) -> String {
+    header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl Layout {
+    pub(super) fn find(sample: &[u8], expected: &Expected<'_>) -> Result<Self> {
+        let candidates = SEPARATORS.into_iter().flat_map(|separator| {
+            let records = reader(separator, sample).into_byte_records().map_while(Result::ok).take(TITLE_ROWS);
+            records.zip(1..).map(move |(record, skipped)| {
+                let headers = record.iter().map(|cell| trim(&String::from_utf8_lossy(cell)).to_owned()).collect_vec();
+                Self { separator, skipped, fields: assign(&headers, expected), headers }
+            })
+        });
+        let merit = |layout: &Self| {
+            let named = layout.headers.iter().filter(|header| !header.is_empty()).count();
+            (layout.fields.iter().flatten().count(), named, usize::MAX - layout.skipped)
+        };
+        // Of equals, the first separator wins.
+        let best = candidates.collect_vec().into_iter().rev().max_by_key(merit);
+        best.ok_or_else(|| Error::invalid(expected.name, "the file is empty"))?.checked(expected)
+    }
+
+    fn checked(self, expected: &Expected<'_>) -> Result<Self> {
+        let named = || self.headers.iter().filter(|header| !header.is_empty());
+        let columns =
+            || named().take(30).map(|header| format!("{:?}", header.chars().take(40).collect::<String>())).join(", ");
+        let cause = if named().any(|header| header.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
+            format!("the header {}", super::chunk::NOT_UTF8)
+        } else if let Some((field, name)) = expected.named.iter().find(|(field, _)| self.column(*field).is_none()) {
+            format!("there is no column {name:?} for --{field}; the columns are {}", columns())
+        } else if !expected.needed.iter().any(|&field| self.column(field).is_some()) {
+            let (names, first) = (expected.needed.iter().join(" or "), expected.needed[0]);
+            let remedy = if first == Field::Query {
+                String::new()
+            } else {
+                format!(". Name one with a flag such as --{first} COLUMN")
+            };
+            format!("no header has a column named {names}; the columns seem to be {}{remedy}", columns())
+        } else if let Some(header) = named().duplicates_by(|header| header.to_lowercase()).next() {
+            format!("two columns are named {header:?}")
+        } else if self.headers.len() > limits::FIELDS {
+            format!("there are {} columns; the limit is {}", self.headers.len(), limits::FIELDS)
+        } else {
+            return Ok(self);
+        };
+        Err(Error::invalid(expected.name, cause))
+    }
+
+    pub fn column(&self, field: Field) -> Option<usize> {
+        self.fields.iter().position(|filled| *filled == Some(field))
+    }
+
+    /// The named columns that fill no field.
+    pub fn others(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.headers.len()).filter(|&column| self.fields[column].is_none() && !self.headers[column].is_empty())
+    }
+}
+
+/// A column that the user named wins over one that is named like the field.
+fn assign(headers: &[String], expected: &Expected<'_>) -> Vec<Option<Field>> {
+    let mut fields = vec![None; headers.len()];
+    let plain_headers = headers.iter().map(|header| plain(header)).collect_vec();
+    for (field, name) in expected.named {
+        let exact = headers.iter().position(|header| header == name);
+        if let Some(column) = exact.or_else(|| plain_headers.iter().position(|header| *header == plain(name))) {
+            fields[column] = Some(*field);
+        }
+    }
+    for &field in expected.fields.iter().filter(|field| expected.named.iter().all(|(named, _)| named != *field)) {
+        let free =
+            |name: &&str| (0..headers.len()).find(|&column| fields[column].is_none() && plain_headers[column] == *name);
+        if let Some(column) = field.names().iter().find_map(free) {
+            fields[column] = Some(field);
+        }
+    }
+    fields
+}

@@ -1,0 +1,140 @@
+//! The models of one dataset that are in memory.
+//!
+//! Loading works on all cores and others wait for it, so none of this may be called from a rayon thread.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use itertools::Itertools;
+use kindred_feature_store::records::{ModelRecord, Version};
+use kindred_feature_store::{Error, Result, Snapshot};
+use kindred_models::{Model, Progress, StoredModel, Task, Training, evaluation};
+use parking_lot::{Mutex, RwLock};
+
+use super::Hosted;
+
+/// A model, and what to call it in a reply.
+pub struct Served {
+    /// `None` for a baseline.
+    pub identity: Option<(String, Version)>,
+    pub model: Model,
+}
+
+type Slot = Arc<OnceLock<Result<Arc<Served>>>>;
+
+#[derive(Default)]
+pub struct Models {
+    loaded: RwLock<BTreeMap<String, BTreeMap<Version, Slot>>>,
+    /// For rankings and for values: the baseline, and the state of the data that it suits.
+    baselines: [Mutex<Option<(u64, Arc<Served>)>>; 2],
+}
+
+impl Hosted {
+    /// The model that answers a request for `task`: the named one, else the only one, else a baseline.
+    pub fn model_for(&self, snapshot: &Arc<Snapshot>, task: Task, name: &str, version: u32) -> Result<Arc<Served>> {
+        if snapshot.serving.contains_key(name) || version > 0 {
+            let served = self.model(snapshot, name, version)?;
+            return match (served.model.task(), task) {
+                (Task::Value, Task::Ranking) => {
+                    Err(Error::Precondition(format!("model: {name:?} predicts values; call Predict")))
+                }
+                (Task::Ranking, Task::Value) => {
+                    Err(Error::Precondition(format!("model: {name:?} ranks items; call Recommend or Rank")))
+                }
+                _ => Ok(served),
+            };
+        }
+        let all = snapshot.serving.keys().filter_map(|name| self.model(snapshot, name, 0).ok());
+        match all.filter(|served| served.model.task() == task).at_most_one() {
+            Ok(None) => self.baseline(snapshot, task),
+            Ok(Some(only)) if name.is_empty() => Ok(only),
+            Err(_) if name.is_empty() => {
+                Err(Error::invalid("model", format!("name one of {}", snapshot.serving.keys().join(", "))))
+            }
+            _ => Err(unknown(snapshot, name)),
+        }
+    }
+
+    /// Version 0 is the one that serves.
+    pub fn model(&self, snapshot: &Arc<Snapshot>, name: &str, version: u32) -> Result<Arc<Served>> {
+        let version = resolve(snapshot, name, version)?;
+        let known = self.models.loaded.read().get(name).and_then(|versions| versions.get(&version)).cloned();
+        let slot = known.unwrap_or_else(|| self.slot(snapshot, name, version));
+        let loaded = slot.get_or_init(|| {
+            let model = StoredModel::from_bytes(&self.dataset.model_bytes(name, version)?)?.load()?;
+            model.prepare(snapshot)?;
+            Ok(Arc::new(Served { identity: Some((name.into(), version)), model }))
+        });
+        // A failure of the disk may pass, so the next request tries again.
+        if let Err(Error::Storage(_)) = loaded {
+            self.models.loaded.write().remove(name);
+        }
+        loaded.clone()
+    }
+
+    /// Makes room for a version. Beside it, only those that serve stay in memory.
+    fn slot(&self, snapshot: &Snapshot, name: &str, version: Version) -> Slot {
+        let mut loaded = self.models.loaded.write();
+        loaded.retain(|held, versions| {
+            versions.retain(|&kept, _| {
+                snapshot.serving.get(held).is_some_and(|&serving| kept >= serving) || (held == name && kept == version)
+            });
+            !versions.is_empty()
+        });
+        loaded.entry(name.into()).or_default().entry(version).or_default().clone()
+    }
+
+    /// Puts a model that was just trained in memory, so that no request has to load it.
+    pub(super) fn adopt(&self, name: &str, version: Version, model: Model) -> Result<()> {
+        let slot = self.slot(&*self.dataset.catalog()?, name, version);
+        slot.get_or_init(|| Ok(Arc::new(Served { identity: Some((name.into(), version)), model })));
+        Ok(())
+    }
+
+    pub(super) fn load_serving_models(&self) -> Result<()> {
+        let snapshot = self.dataset.snapshot()?;
+        let loaded = snapshot.serving.keys().map(|name| self.model(&snapshot, name, 0)).collect_vec();
+        loaded.into_iter().try_for_each(|model| model.map(drop))
+    }
+
+    pub fn model_record(&self, name: &str, version: u32) -> Result<ModelRecord> {
+        let version = resolve(&*self.dataset.catalog()?, name, version)?;
+        let found = self.dataset.models()?.into_iter().find(|record| record.name == name && record.version == version);
+        found.ok_or_else(|| Error::NotFound(format!("version: model {name:?} has no version {}", version.0)))
+    }
+
+    fn baseline(&self, snapshot: &Arc<Snapshot>, task: Task) -> Result<Arc<Served>> {
+        // Popularity follows writes by itself, and is fitted again only as the history doubles.
+        let (slot, state) = match task {
+            Task::Ranking => (&self.models.baselines[0], (snapshot.history.len() + 1).ilog2().into()),
+            Task::Value => (&self.models.baselines[1], snapshot.sequence),
+        };
+        let mut held = slot.lock();
+        if let Some((_, served)) = held.as_ref().filter(|(fitted_to, _)| *fitted_to == state) {
+            return Ok(served.clone());
+        }
+        let (_, model) =
+            evaluation::baseline(task, &Training::new(snapshot.clone(), None, None, Progress::default())?)?;
+        Ok(held.insert((state, Arc::new(Served { identity: None, model }))).1.clone())
+    }
+}
+
+fn resolve(snapshot: &Snapshot, name: &str, version: u32) -> Result<Version> {
+    match (snapshot.serving.get(name), version) {
+        (None, _) => Err(unknown(snapshot, name)),
+        (Some(&serving), 0) => Ok(serving),
+        (Some(&newest), _) if Version(version) > newest => {
+            Err(Error::NotFound(format!("version: model {name:?} has no version {version}")))
+        }
+        _ => Ok(Version(version)),
+    }
+}
+
+fn unknown(snapshot: &Snapshot, name: &str) -> Error {
+    let others = if snapshot.serving.is_empty() {
+        "none is trained".into()
+    } else {
+        format!("there are {}", snapshot.serving.keys().join(", "))
+    };
+    Error::NotFound(format!("model: there is no model {name:?}; {others}"))
+}

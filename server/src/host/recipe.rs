@@ -1,0 +1,81 @@
+//! How a model is made, and the card that is stored beside each version.
+
+use std::sync::Arc;
+
+use kindred_feature_store::features::Measure;
+use kindred_feature_store::filter::Filter;
+use kindred_feature_store::records::ModelRecord;
+use kindred_feature_store::{Error, Place, Result, Snapshot};
+use kindred_models::registry::{self, Entry};
+use kindred_models::{Progress, Report, Settings, Task, Training};
+use kindred_proto::v1;
+use serde::{Deserialize, Serialize};
+
+use crate::wire;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Recipe {
+    algorithm: String,
+    pub settings: Settings,
+    target: Option<String>,
+    event_filter: Option<Filter>,
+}
+
+impl Recipe {
+    /// Refuses whatever can be known to be wrong without reading events.
+    pub fn new(message: v1::Recipe, catalog: &Snapshot) -> Result<Self> {
+        let setting =
+            |(key, value): (String, _)| Ok((key.clone(), wire::json(value).at(format_args!("settings.{key}"))?));
+        let recipe = Self {
+            algorithm: wire::given(message.algorithm).unwrap_or_else(|| registry::DEFAULT.name.into()),
+            settings: message.settings.into_iter().map(setting).collect::<Result<_>>()?,
+            target: wire::given(message.target),
+            event_filter: wire::given(&message.event_filter)
+                .map(|text| Filter::parse(text))
+                .transpose()
+                .at("event_filter")?,
+        };
+        recipe.algorithm()?.check(&recipe.settings)?;
+        Training::check(catalog, recipe.target().as_ref(), recipe.event_filter.as_ref())?;
+        Ok(recipe)
+    }
+
+    pub fn algorithm(&self) -> Result<&'static Entry> {
+        registry::find(&self.algorithm)
+    }
+
+    fn target(&self) -> Option<Measure> {
+        self.target.as_deref().map(Measure::from)
+    }
+
+    pub fn training(&self, snapshot: Arc<Snapshot>, progress: Progress) -> Result<Training> {
+        Training::new(snapshot, self.target(), self.event_filter.clone(), progress)
+    }
+
+    pub fn message(&self) -> v1::Recipe {
+        v1::Recipe {
+            algorithm: self.algorithm.clone(),
+            settings: self.settings.iter().map(|(key, value)| (key.clone(), wire::json_message(value))).collect(),
+            target: self.target.clone().unwrap_or_default(),
+            event_filter: self.event_filter.clone().map(String::from).unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Card {
+    pub recipe: Recipe,
+    pub task: Task,
+    pub report: Report,
+}
+
+impl Card {
+    pub fn of(record: &ModelRecord) -> Result<Self> {
+        let damaged = |error| Error::Damaged(format!("the card of model {:?} cannot be read: {error}", record.name));
+        serde_json::from_str(&record.card).map_err(damaged)
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(|error| Error::Storage(error.to_string()))
+    }
+}

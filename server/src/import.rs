@@ -1,0 +1,274 @@
+//! Storing a file of events, users or items. Every row is checked before the first is stored.
+
+use std::io::Read;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+use kindred_feature_store::records::{Edit, EntityRecord};
+use kindred_feature_store::schema::{Declared, Scope};
+use kindred_feature_store::{
+    Dataset, Error, EventBatch, EventRow, ImportPlan, Kind, Place, Record, Result, Side, Token, UntimedFile, Value,
+};
+use kindred_proto::v1::{ImportOptions, ImportResponse, ImportedColumn};
+
+use crate::files::{Cells, Chunk, Coded, Expected, Field, Sheet};
+use crate::wire;
+
+const EVENT_FIELDS: [Field; 7] =
+    [Field::Id, Field::Type, Field::User, Field::Item, Field::Time, Field::Value, Field::Group];
+const CONFLICTS_NAMED: usize = 10;
+
+/// A column that is stored under a name.
+struct Further {
+    column: usize,
+    name: String,
+    kind: Kind,
+}
+
+struct Import<'a> {
+    dataset: &'a Dataset,
+    sheet: Sheet,
+    zone: TimeZone,
+    further: Vec<Further>,
+}
+
+/// `report` hears of progress, and may stop the import.
+pub fn import(
+    dataset: &Dataset,
+    options: ImportOptions,
+    bytes: impl Read + Send,
+    mut report: impl FnMut(&ImportResponse) -> Result<()>,
+) -> Result<()> {
+    let scope = wire::scope(options.table()).ok_or("is required").at("options.table")?;
+    let (fields, needed): (&[Field], &[Field]) = match scope {
+        Scope::Event => (&EVENT_FIELDS, &[Field::User, Field::Item, Field::Value]),
+        Scope::User => (&[Field::Id, Field::User, Field::Time], &[Field::Id, Field::User]),
+        Scope::Item => (&[Field::Id, Field::Item, Field::Time], &[Field::Id, Field::Item]),
+    };
+    let named = options.columns.iter().map(|(field, column)| {
+        let known = field.parse().ok().filter(|field| fields.contains(field));
+        Ok((known.ok_or_else(|| format!("{scope}s have no field {field:?}")).at("options.columns")?, column.clone()))
+    });
+    let named: Vec<(Field, String)> = named.collect::<Result<_>>()?;
+    let name = if options.file_name.is_empty() { "the file" } else { &options.file_name };
+    let expected = Expected { name, format: options.format.clone().unwrap_or_default(), fields, needed, named: &named };
+    let mut sheet =
+        Sheet::read(bytes, &expected, |rows| report(&ImportResponse { rows: rows as u64, ..Default::default() }))?;
+    if scope != Scope::Event {
+        settle_entity_columns(&mut sheet, &named);
+    }
+
+    let declared = dataset.catalog()?.declared.clone();
+    let further = further_columns(&sheet, &declared, scope);
+    let mut progress =
+        ImportResponse { rows: sheet.rows as u64, columns: describe(&sheet, &further), ..Default::default() };
+    let import = Import { dataset, sheet, zone: declared.zone().clone(), further };
+    match scope {
+        Scope::Event => import.events(name, &mut progress, &mut report)?,
+        Scope::User => import.entities(Side::User, &mut progress, &mut report)?,
+        Scope::Item => import.entities(Side::Item, &mut progress, &mut report)?,
+    }
+    report(&ImportResponse { done: true, ..progress })
+}
+
+/// A column named `user` or `item` is the id if nothing else is. One named `time` dates the attributes only if it
+/// holds dates, since it may as well be a duration.
+fn settle_entity_columns(sheet: &mut Sheet, named: &[(Field, String)]) {
+    let is_named = |field| named.iter().any(|(named, _)| *named == field);
+    let columns = [Field::Id, Field::User, Field::Item].into_iter().sorted_by_key(|&field| !is_named(field));
+    for (n, column) in columns.filter_map(|field| sheet.layout.column(field)).collect_vec().into_iter().enumerate() {
+        sheet.layout.fields[column] = (n == 0).then_some(Field::Id);
+    }
+    if let Some(column) =
+        sheet.layout.column(Field::Time).filter(|&c| !is_named(Field::Time) && sheet.kind(c) != Some(Kind::Time))
+    {
+        sheet.layout.fields[column] = None;
+    }
+}
+
+/// A field that the dataset has keeps its spelling and its kind, whatever this file suggests.
+fn further_columns(sheet: &Sheet, declared: &Declared, scope: Scope) -> Vec<Further> {
+    let further = |column: usize| {
+        let header = &sheet.layout.headers[column];
+        let name = declared.spelling(scope, header).unwrap_or(header).to_owned();
+        let kind = match (declared.kind(scope, &name), sheet.kind(column)) {
+            (Some(Kind::Category), Some(Kind::List)) => Kind::List,
+            (stored, suggested) => stored.or(suggested)?,
+        };
+        Some(Further { column, name, kind })
+    };
+    sheet.layout.others().filter_map(further).collect()
+}
+
+fn describe(sheet: &Sheet, further: &[Further]) -> Vec<ImportedColumn> {
+    let describe = |(column, header): (usize, &String)| {
+        let stored = further.iter().find(|further| further.column == column);
+        let field =
+            sheet.layout.fields[column].map(|field| field.to_string()).or(stored.map(|further| further.name.clone()));
+        let kind = stored.map_or(0, |further| wire::kind_message(further.kind).into());
+        ImportedColumn { header: header.clone(), field: field.unwrap_or_default(), kind }
+    };
+    sheet.layout.headers.iter().enumerate().map(describe).collect()
+}
+
+impl Import<'_> {
+    fn cells<'a>(&'a self, chunk: &'a Chunk) -> Cells<'a> {
+        Cells { sheet: &self.sheet, chunk, zone: &self.zone }
+    }
+
+    fn values<'a>(&self, cells: &Cells<'a>) -> Result<Vec<Coded<'a, Value>>> {
+        self.further.iter().map(|further| cells.values(further.column, further.kind)).collect()
+    }
+
+    fn record(&self, values: &[Coded<'_, Value>], row: usize) -> Record {
+        let value = |(further, values): (&Further, &Coded<'_, Value>)| {
+            (further.name.clone(), values.get(row).cloned().unwrap_or_default())
+        };
+        self.further.iter().zip(values).map(value).collect()
+    }
+
+    fn declare(&self, scope: Scope) -> Result<()> {
+        let fields = self.further.iter().map(|further| (further.name.clone(), further.kind)).collect_vec();
+        self.dataset.declare(move |declared| {
+            fields.iter().try_for_each(|(name, kind)| declared.declare(scope, name, *kind).map(drop))
+        })
+    }
+
+    fn events(
+        &self,
+        name: &str,
+        progress: &mut ImportResponse,
+        report: &mut impl FnMut(&ImportResponse) -> Result<()>,
+    ) -> Result<()> {
+        let (mut times, mut untimed, mut kinds) = (None, Vec::new(), foldhash::HashSet::default());
+        self.sheet.for_each_chunk(|chunk| {
+            let batch = self.batch(chunk)?;
+            kinds.extend(batch.kinds.iter().cloned());
+            for row in batch.rows.iter().filter(|row| row.id.is_none()) {
+                if let Some(time) = row.time {
+                    times = Some(times.map_or((time, time), |(first, last)| (time.min(first), time.max(last))));
+                }
+            }
+            untimed.extend(untimed_rows(&batch));
+            let limit = kindred_feature_store::limits::EVENT_TYPES;
+            if kinds.len() > limit {
+                Err(Error::invalid(name, format!("has over {limit} event types")))
+            } else {
+                Ok(())
+            }
+        })?;
+        self.declare(Scope::Event)?;
+        let untimed = (!untimed.is_empty()).then(|| UntimedFile { name: name.into(), rows: untimed });
+        let mut import = self.dataset.import_events(ImportPlan { times, untimed })?;
+        std::thread::scope(|scope| {
+            // The next batch is made while the writer stores the last.
+            let (sender, batches) = std::sync::mpsc::sync_channel(1);
+            let making = scope.spawn(move || {
+                self.sheet.for_each_chunk(|chunk| sender.send(self.batch(chunk)?).or(Err(Error::Cancelled)))
+            });
+            for batch in batches {
+                let recorded = import.add(batch)?;
+                progress.stored += recorded.stored as u64;
+                progress.duplicates += recorded.duplicates as u64;
+                progress.conflicts += recorded.conflicts.len() as u64;
+                progress.conflicting_ids.extend(recorded.conflicts);
+                progress.conflicting_ids.truncate(CONFLICTS_NAMED);
+                report(progress)?;
+            }
+            making.join().map_err(|_| Error::Storage("reading the file failed".into()))?
+        })
+    }
+
+    fn batch(&self, chunk: &Chunk) -> Result<EventBatch> {
+        let (cells, layout) = (self.cells(chunk), &self.sheet.layout);
+        let [ids, kinds, users, items, groups] =
+            [Field::Id, Field::Type, Field::User, Field::Item, Field::Group].map(|f| cells.ids(f));
+        let (ids, kinds, users, items, groups) = (ids?, kinds?, users?, items?, groups?);
+        let (times, values) = (cells.times(layout.column(Field::Time))?, cells.numbers(layout.column(Field::Value))?);
+        let further = self.values(&cells)?;
+        let mut batch = EventBatch { rows: Vec::with_capacity(chunk.lines.len()), ..EventBatch::default() };
+        let mut contexts = HashMap::<Vec<Option<u32>>, u32>::default();
+        let (mut key, mut context) = (vec![None; further.len()], None);
+        for row in cells.rows() {
+            let mut changed = false;
+            for (code, values) in key.iter_mut().zip(&further) {
+                changed |= std::mem::replace(code, values.code(row)) != *code;
+            }
+            if changed {
+                context = key.iter().any(Option::is_some).then(|| {
+                    contexts.get(&key).copied().unwrap_or_else(|| {
+                        let mut record = self.record(&further, row);
+                        record.retain(|_, value| !value.is_missing());
+                        batch.contexts.push(record);
+                        *contexts.entry(key.clone()).or_insert(batch.contexts.len() as u32 - 1)
+                    })
+                });
+            }
+            let (id, kind, user, item, group) =
+                (ids.code(row), kinds.code(row), users.code(row), items.code(row), groups.code(row));
+            let event = EventRow {
+                id,
+                kind,
+                user,
+                item,
+                group,
+                context,
+                time: times.get(row).copied(),
+                value: values.get(row).copied(),
+            };
+            if event.is_empty() {
+                return Err(Error::invalid(self.sheet.row_place(chunk, row), EventRow::EMPTY_CAUSE));
+            }
+            batch.rows.push(event);
+        }
+        [batch.ids, batch.kinds, batch.users, batch.items, batch.groups] = [ids, kinds, users, items, groups]
+            .map(|coded| coded.values.into_iter().map(Option::unwrap_or_default).collect());
+        Ok(batch)
+    }
+
+    fn entities(
+        &self,
+        side: Side,
+        progress: &mut ImportResponse,
+        report: &mut impl FnMut(&ImportResponse) -> Result<()>,
+    ) -> Result<()> {
+        let read = |chunk: &Chunk| -> Result<Vec<EntityRecord>> {
+            let cells = self.cells(chunk);
+            let (ids, times, further) =
+                (cells.ids(Field::Id)?, cells.times(self.sheet.layout.column(Field::Time))?, self.values(&cells)?);
+            let entity = |row| {
+                let id = ids.get(row).ok_or_else(|| Error::invalid(self.sheet.row_place(chunk, row), "has no id"))?;
+                Ok(EntityRecord {
+                    id: id.to_string(),
+                    time: times.get(row).copied(),
+                    attributes: self.record(&further, row),
+                })
+            };
+            cells.rows().map(entity).collect()
+        };
+        self.sheet.for_each_chunk(|chunk| read(chunk).map(drop))?;
+        self.declare(side.into())?;
+        self.sheet.for_each_chunk(|chunk| {
+            let changed = self.dataset.edit_entities(side, Edit::Patch, read(chunk)?)?;
+            progress.stored += changed as u64;
+            progress.duplicates += (chunk.lines.len() - changed) as u64;
+            report(progress)
+        })
+    }
+}
+
+/// A hash of each row that has neither id nor time. It reads the values, so saving the file another way keeps it.
+fn untimed_rows(batch: &EventBatch) -> impl Iterator<Item = u64> + '_ {
+    let contexts = std::cell::LazyCell::new(|| {
+        let field = |(name, value): (&String, &Value)| Token::of(&format!("{name}={value}"));
+        batch.contexts.iter().map(|record| record.iter().map(field).fold(Token(0), Token::with)).collect_vec()
+    });
+    batch.rows.iter().filter(|row| row.id.is_none() && row.time.is_none()).map(move |row| {
+        let ids =
+            [(row.kind, &batch.kinds), (row.user, &batch.users), (row.item, &batch.items), (row.group, &batch.groups)];
+        let ids = ids.map(|(code, names)| code.map(|code| Token::of(&names[code as usize])));
+        let rest = [row.context.map(|code| contexts[code as usize]), row.value.map(|value| Token(value.to_bits()))];
+        ids.into_iter().chain(rest).fold(Token(0), |hash, part| hash.with(part.unwrap_or(Token(u64::MAX)))).0
+    })
+}

@@ -1,0 +1,10 @@
+//! The `kindred` binary: the gRPC services, and the CLI that calls them.
+
+mod api;
+pub mod cli;
+pub mod demo;
+mod files;
+mod host;
+mod import;
+mod pipeline;
+mod wire;
