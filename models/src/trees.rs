@@ -22,6 +22,8 @@ const RANK_DEPTH: usize = 20;
 pub enum Goal {
     /// LambdaRank on NDCG. Labels are whole levels, whose gain is `2^level - 1`.
     Ranking,
+    /// Squared error.
+    Mean,
     /// One output for each quantile.
     Quantiles(&'static [f64]),
 }
@@ -49,8 +51,6 @@ pub struct Examples {
     pub labels: Vec<f32>,
     /// For ranking: the number of rows in each request.
     pub groups: Vec<usize>,
-    /// Empty, or one for each row.
-    pub weights: Vec<f32>,
 }
 
 /// [`Examples`] that are ready to be learnt from, any number of times.
@@ -67,7 +67,7 @@ impl Matrix {
             if !examples.groups.is_empty() {
                 matrix = matrix.with_group_sizes(&examples.groups)?;
             }
-            if examples.weights.is_empty() { Ok(matrix) } else { matrix.with_weights(&examples.weights) }
+            Ok(matrix)
         };
         build().map(Self).map_err(failed)
     }
@@ -120,8 +120,10 @@ impl Boosting {
             .lambda(self.regularization)
             .colsample_bytree(self.feature_share)
             .seed(self.seed);
+
         match self.goal {
             Goal::Ranking => builder.objective(Objective::RankNdcg(LambdaRank::new(RANK_DEPTH)?)),
+            Goal::Mean => builder.objective(Objective::SquaredError(RegLoss::default())),
             Goal::Quantiles(levels) => builder
                 .objective(Objective::Quantile(Quantiles::new(levels.iter().copied())?))
                 .leaf_estimation(LeafEstimation::Exact),
@@ -174,5 +176,47 @@ impl<'de> Deserialize<'de> for Trees {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = serde_bytes::ByteBuf::deserialize(deserializer)?;
         BoostedModel::decode(json, ModelFormat::XgboostJson).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+
+    #[test]
+    fn a_regression_agrees_with_an_independent_library_and_survives_storage() {
+        let mut random = crate::seed::random(0, 0);
+        let rows: Vec<[f32; 3]> = (0..3_000).map(|_| random.random()).collect();
+        let labels: Vec<f32> = rows.iter().map(|[a, b, _]| 3.0 * a + if *b > 0.5 { 2.0 * a } else { 0.0 }).collect();
+        let features = ["a", "b", "c"].map(|name| Feature { name: name.into(), categorical: false, aggregate: None });
+        let examples = Examples { values: rows.concat(), labels: labels.clone(), ..Examples::default() };
+        let boosting = Boosting {
+            goal: Goal::Mean,
+            rounds: 100,
+            learning_rate: 0.1,
+            depth: 4,
+            leaf_weight: 1.0,
+            regularization: 1.0,
+            feature_share: 1.0,
+            patience: None,
+            seed: 0,
+        };
+        let (trees, _) = boosting.fit(&Matrix::new(examples, &features).unwrap(), None, &Progress::default()).unwrap();
+        let ours = trees.predict(&rows.concat()).unwrap();
+        let stored: Trees = crate::model::decode(&crate::model::encode(Vec::new(), &trees).unwrap()).unwrap();
+        assert_eq!(stored.predict(&rows.concat()).unwrap(), ours);
+
+        let mut config = gbdt::config::Config::new();
+        (config.feature_size, config.max_depth, config.iterations, config.shrinkage) = (3, 4, 100, 0.1);
+        let datum = |(row, &label): (&[f32; 3], _)| {
+            gbdt::decision_tree::Data::new_training_data(row.to_vec(), 1.0, label, None)
+        };
+        let mut data = rows.iter().zip(&labels).map(datum).collect();
+        let mut other = gbdt::gradient_boost::GBDT::new(&config);
+        other.fit(&mut data);
+        let gap = other.predict(&data).iter().zip(&ours).map(|(a, b)| (a - b).abs()).sum::<f32>() / ours.len() as f32;
+        assert!(gap < 0.05, "{gap}");
     }
 }

@@ -201,7 +201,7 @@ impl<'a> Builder<'a> {
     fn for_values(&mut self, target: &Measure) {
         let [short, medium, long] = [1.0 / 100.0, 1.0 / 25.0, 1.0 / 6.0].map(|share| self.half_life(share));
         let (mean, last) = (Mean(target.clone()), Last(target.clone()));
-        let [contexts, of_users, of_items] = [Scope::Event, Scope::User, Scope::Item].map(|scope| self.dividing(scope));
+        let contexts = self.dividing(Scope::Event);
         let calendar = self
             .calendar()
             .into_iter()
@@ -225,15 +225,19 @@ impl<'a> Builder<'a> {
             }
         }
         self.add(Peers, mean.clone(), &[short, long], &[]);
-        let attributes = of_users.iter().chain(&of_items).copied().collect_vec();
-        for by in situations.iter().chain(attributes.iter().map(|field| &field.dimension)) {
+        // Trees read numbers and small categories directly. For a large category, its peers' mean takes its place.
+        let fields =
+            [Scope::Event, Scope::User, Scope::Item].into_iter().flat_map(|scope| self.inputs(scope).take(ATTRIBUTES));
+        let large =
+            fields.filter(|field| field.kind == Kind::Category && field.cardinality() > ONE_HOT && field.divides());
+        for by in &large.map(|field| field.dimension.clone()).chain(situations).collect_vec() {
             self.add(Peers, mean.clone(), &[long], std::slice::from_ref(by));
         }
-        let all = contexts.iter().chain(&attributes).copied().filter(|field| field.kind != Kind::List).collect_vec();
-        for by in Self::products(&all, &all, 100) {
+        for by in Self::products(&contexts, &contexts, 100) {
             self.add(Peers, mean.clone(), &[long], &by);
         }
         self.attributes(40);
+        self.set.direct.retain(|direct| !matches!(direct, Direct::Category(..)));
         self.matches();
         for dimension in calendar {
             if dimension == Dimension::Calendar(Calendar::Special) {
@@ -247,7 +251,10 @@ impl<'a> Builder<'a> {
             }
         }
         if self.set.schema.timed {
-            self.set.direct.extend([Direct::Number(Dimension::Calendar(Calendar::DayOfYear)), Direct::Horizon]);
+            // Until a season has been seen twice, the day of the year only says how old a row is.
+            let has_seasons = self.calendar().contains(&Calendar::Month);
+            self.set.direct.extend(has_seasons.then_some(Direct::Number(Dimension::Calendar(Calendar::DayOfYear))));
+            self.set.direct.push(Direct::Horizon);
         }
     }
 

@@ -34,7 +34,13 @@ CREATE TABLE attribute_edits (
     fields TEXT NOT NULL
 );
 
-CREATE TABLE untimed_files (digest TEXT PRIMARY KEY, name TEXT NOT NULL, rows INTEGER NOT NULL, stored INTEGER NOT NULL);
+CREATE TABLE untimed_files (
+    digest TEXT NOT NULL,
+    name TEXT NOT NULL,
+    rows INTEGER NOT NULL,
+    stored INTEGER NOT NULL,
+    PRIMARY KEY (digest, name)
+);
 
 CREATE TABLE model_names (name TEXT PRIMARY KEY, last_version INTEGER NOT NULL, serving INTEGER);
 CREATE TABLE models (

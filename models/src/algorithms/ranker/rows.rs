@@ -136,7 +136,6 @@ impl Replayed {
             values: lists.iter().map(|list| &list.values[..]).collect_vec().concat(),
             labels: lists.iter().flat_map(|list| &list.gains).map(level).collect(),
             groups: lists.iter().map(|list| list.items.len()).collect(),
-            weights: Vec::new(),
         }
     }
 

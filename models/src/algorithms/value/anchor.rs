@@ -1,10 +1,9 @@
 //! The starting value that trees correct, and the rows that they see.
 
 use itertools::Itertools;
-use kindred_feature_store::features::{Aggregate, Feature, Plan, Statistic};
+use kindred_feature_store::features::{Aggregate, Direct, Entity, Feature, Plan, Statistic};
 use serde::{Deserialize, Serialize};
 
-use super::ridge::Ridge;
 use super::rows::{Row, Subject};
 use super::scale::Scale;
 
@@ -18,17 +17,23 @@ pub(super) struct Anchor {
     levels: Vec<usize>,
     /// The columns that are spreads of the target.
     spreads: Vec<usize>,
+    /// A column that the trees do not see.
+    hidden: Option<usize>,
     /// The first of these columns that is present gives the starting value.
     own: Vec<usize>,
-    /// Gives it where none is.
-    ridge: Ridge,
+    /// The median target, on the model's scale, which is the starting value where none is.
+    pub typical: f64,
 }
 
-/// The features, and after them the starting value and the regression's distance from it.
+/// The features, and after them the starting value.
 pub(super) fn tree_features(plan: &Plan) -> Vec<Feature> {
-    let extra =
-        ["starting value", "regression"].map(|name| Feature { name: name.into(), categorical: false, aggregate: None });
-    plan.features.iter().cloned().chain(extra).collect()
+    let start = Feature { name: "starting value".into(), categorical: false, aggregate: None };
+    plan.features.iter().cloned().chain([start]).collect()
+}
+
+pub(super) fn horizon_column(plan: &Plan) -> Option<usize> {
+    let position = plan.set.direct.iter().position(|direct| *direct == Direct::Horizon)?;
+    Some(plan.width() - plan.set.direct.len() + position)
 }
 
 fn columns(plan: &Plan, wanted: impl Fn(&Aggregate) -> bool) -> Vec<usize> {
@@ -42,83 +47,65 @@ fn is_level(aggregate: &Aggregate) -> bool {
 }
 
 impl Anchor {
-    /// Starts from a regression in which every subject has the same say.
-    pub fn regression(plan: &Plan, scale: Scale, rows: &[&Row]) -> Self {
-        let levels = columns(plan, is_level);
-        let spreads = columns(plan, |aggregate| matches!(aggregate.statistic, Statistic::Spread(_)));
-        let values = rows.iter().flat_map(|row| scaled(scale, &levels, &row.values)).collect_vec();
-        let counts = rows.iter().counts_by(|row| row.subject);
-        let weights = rows.iter().map(|row| 1.0 / counts[&row.subject] as f64).collect_vec();
-        let ridge = Ridge::fit(&plan.features, &values, &rows.iter().map(|row| row.target).collect_vec(), &weights);
-        Self { scale, levels, spreads, own: Vec::new(), ridge }
+    /// Starts from the typical value. `rows` are not empty.
+    pub fn for_new(plan: &Plan, scale: Scale, rows: &[&Row]) -> Self {
+        Self {
+            scale,
+            levels: columns(plan, is_level),
+            spreads: columns(plan, |aggregate| matches!(aggregate.statistic, Statistic::Spread(_))),
+            // From the horizon, trees would learn the last season's drift and carry it on into the next.
+            hidden: horizon_column(plan),
+            own: Vec::new(),
+            typical: rows.iter().map(|row| row.target).sorted_by(f64::total_cmp).nth(rows.len() / 2).unwrap_or(0.0),
+        }
     }
 
-    /// Starts from whichever parts of the subject's own past have predicted best, and from this regression otherwise.
-    pub fn with_own_past(&self, plan: &Plan, subject: Subject, rows: &[&Row]) -> Self {
-        use kindred_feature_store::features::Entity;
+    /// Starts from whichever parts of the subject's own past have predicted best.
+    pub fn for_known(plan: &Plan, scale: Scale, subject: Subject, rows: &[&Row]) -> Self {
+        let anchor = Self::for_new(plan, scale, rows);
         let is_own = |entity| Some(entity) == subject.entity() || entity == Entity::Pair;
         let candidates = columns(plan, |aggregate| is_level(aggregate) && is_own(aggregate.entity));
-        let mut anchor = self.clone();
-        let mut errors = rows.iter().map(|row| (row.target - self.start(&row.values).1).abs()).collect_vec();
-        // Each step puts in front the column that most lowers the error where it is present.
+        let error = |row: &Row, column: usize| (row.target - scale.apply(row.values[column].into())).abs();
+        let errors =
+            candidates.iter().map(|&column| rows.iter().map(|row| error(row, column)).collect_vec()).collect_vec();
+        let total = |order: &[usize]| -> f64 {
+            let first_present =
+                |n: usize| order.iter().map(|&candidate| errors[candidate][n]).find(|error| !error.is_nan());
+            rows.iter()
+                .enumerate()
+                .map(|(n, row)| first_present(n).unwrap_or((row.target - anchor.typical).abs()))
+                .sum()
+        };
+        // Each step inserts the column, at the place in the order, that most lowers the error.
+        let mut order = Vec::new();
         for _ in 0..FALLBACKS {
-            let with = |column: usize| {
-                let error = |(row, before): (&&Row, &f64)| match self.scale.apply(row.values[column].into()) {
-                    level if level.is_nan() => *before,
-                    level => (row.target - level).abs(),
-                };
-                rows.iter().zip(&errors).map(error).collect_vec()
-            };
-            let total = |errors: &[f64]| errors.iter().sum::<f64>();
-            let best = candidates.iter().map(|&c| (c, with(c))).min_by(|a, b| total(&a.1).total_cmp(&total(&b.1)));
-            let Some((column, lower)) = best.filter(|(_, lower)| total(lower) < 0.999 * total(&errors)) else { break };
-            anchor.own.insert(0, column);
-            errors = lower;
+            let insertions = (0..candidates.len()).cartesian_product(0..=order.len());
+            let orders = insertions.map(|(candidate, place)| [&order[..place], &[candidate], &order[place..]].concat());
+            let best = orders.map(|order| (total(&order), order)).min_by(|a, b| a.0.total_cmp(&b.0));
+            let Some((_, better)) = best.filter(|(error, _)| *error < 0.99 * total(&order)) else { break };
+            order = better;
         }
-        anchor
+        Self { own: order.into_iter().map(|candidate| candidates[candidate]).collect(), hidden: None, ..anchor }
     }
 
     /// The column that the starting value comes from, if any, and the value on the model's scale.
-    fn start(&self, row: &[f32]) -> (Option<usize>, f64) {
+    pub fn start(&self, row: &[f32]) -> (Option<usize>, f64) {
         let mut levels = self.own.iter().map(|&column| (Some(column), self.scale.apply(row[column].into())));
-        levels.find(|(_, level)| !level.is_nan()).unwrap_or_else(|| (None, self.regress(row)))
-    }
-
-    fn regress(&self, row: &[f32]) -> f64 {
-        self.ridge.predict(&scaled(self.scale, &self.levels, row))
+        levels.find(|(_, level)| !level.is_nan()).unwrap_or((None, self.typical))
     }
 
     /// The starting value, and the row for [`tree_features`], in which past values are distances from it.
     pub fn relate(&self, row: &[f32]) -> (f64, Vec<f32>) {
-        let (column, start) = self.start(row);
-        let mut related = row.to_vec();
+        let (_, start) = self.start(row);
+        let mut related = [row, &[start as f32]].concat();
         self.levels.iter().for_each(|&n| related[n] = (self.scale.apply(row[n].into()) - start) as f32);
         self.spreads.iter().for_each(|&n| related[n] = (f64::from(row[n]) / self.scale.slope(start)) as f32);
-        related
-            .extend([start, if column.is_some() { self.regress(row) - start } else { 0.0 }].map(|value| value as f32));
+        self.hidden.iter().for_each(|&n| related[n] = f32::NAN);
         related.iter_mut().filter(|value| value.is_infinite()).for_each(|value| *value = f32::NAN);
         (start, related)
-    }
-
-    /// A typical value, and each feature's part in the starting value's distance from it.
-    pub fn explain(&self, row: &[f32]) -> (f64, Vec<f64>) {
-        let mut effects = vec![0.0; row.len()];
-        match self.start(row) {
-            (Some(column), start) => effects[column] = start - self.ridge.intercept,
-            (None, _) => {
-                self.ridge.effects(&scaled(self.scale, &self.levels, row)).for_each(|(n, effect)| effects[n] += effect)
-            }
-        }
-        (self.ridge.intercept, effects)
     }
 
     pub fn first_choice<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
         self.own.first().map(|&column| &*plan.features[column].name)
     }
-}
-
-fn scaled(scale: Scale, levels: &[usize], row: &[f32]) -> Vec<f32> {
-    let mut row = row.to_vec();
-    levels.iter().for_each(|&n| row[n] = scale.apply(row[n].into()) as f32);
-    row
 }

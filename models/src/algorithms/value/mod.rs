@@ -1,12 +1,12 @@
 //! A continuous outcome such as a price: its median and an 80% interval.
 //!
-//! Boosted quantile trees correct a starting value: the subject's own past where it has one, and otherwise a ridge
-//! regression on its attributes, context and peers. Positive targets are modelled as logarithms. The interval is
-//! conformalised quantile regression (Romano, Patterson and Candès, 2019), by horizon and by known or new.
+//! Boosted quantile trees over attributes, context and peers correct a starting value: the subject's own past where it
+//! has one, and otherwise the typical value. Positive targets are modelled as logarithms. The interval is conformalised
+//! quantile regression (Romano, Patterson and Candès, 2019), by horizon and by known or new.
 //! Cost: rows x features x trees, once for each held-out split.
 
 mod anchor;
-mod ridge;
+
 mod rows;
 mod scale;
 mod stage;
@@ -30,7 +30,7 @@ use crate::{Bounds, Capabilities, Estimate, Explanation, Predictor, Report, Serv
 pub struct Value {
     /// The most trees to grow for the median.
     iterations: usize,
-    /// Above 0, growing stops when held-out rows no longer improve. 0 grows every tree.
+    /// Trees are kept only if they lower the error by this share on most held-out splits, and stop growing when it no longer falls. 0 grows every tree.
     tolerance: f64,
     /// The weight of each tree.
     learning_rate: f64,
@@ -52,7 +52,7 @@ impl Default for Value {
     fn default() -> Self {
         Self {
             iterations: 600,
-            tolerance: 1e-4,
+            tolerance: 0.01,
             learning_rate: 0.05,
             depth: 4,
             rows: 120_000,
@@ -92,21 +92,23 @@ impl Algorithm for Value {
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
         let progress = &training.progress;
-        let Replayed { plan, subject, scale, known, new, events } =
-            Replayed::build(self, training, &progress.part(0.0, 0.25))?;
-        report.figure("events", events as f64);
-        report.figure("rows", (known.len() + new.len()) as f64);
+        let replayed = Replayed::build(self, training, &progress.part(0.0, 0.25))?;
+        let Replayed { plan, subject, scale, .. } = &replayed;
+        report.figure("events", replayed.events as f64);
+        report.figure("rows", (replayed.known.len() + replayed.new.len()) as f64);
         report.figure("features", plan.width() as f64);
         report.note_possible_leaks(&plan.set, &training.snapshot);
-        let new = Stage::for_new(self, &plan, scale, &new, report, &progress.part(0.25, 0.8))?;
-        let known = Stage::for_known(self, &plan, scale, subject, &known, &new, report, &progress.part(0.8, 1.0))?;
+        let new = stage::fit_new(self, &replayed, report, &progress.part(0.25, 0.8))?;
+        let known = (!replayed.known.is_empty())
+            .then(|| stage::fit_known(self, &replayed, report, &progress.part(0.8, 1.0)))
+            .transpose()?;
         let (low, high) = training.schema.value_range;
         let is_rating = training.schema.value == Some(ValueMeaning::Rating)
             && training.target.as_ref().is_none_or(|t| t.field().is_none());
         let scale_of_ratings = |end: f32| is_rating.then(|| widen(end));
         let bounds =
             Bounds { floor: self.floor.or(scale_of_ratings(low)), ceiling: self.ceiling.or(scale_of_ratings(high)) };
-        Ok(Fitted { features: plan.set.clone(), subject, scale, known, new, bounds })
+        Ok(Fitted { features: plan.set.clone(), subject: *subject, scale: *scale, known, new, bounds })
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use kindred_feature_store::features::{Entity, Fact, FeatureSet, Lens, Plan, Statistic, Survey};
 use kindred_feature_store::{Candidate, Duration, Index, Result, Time, Token};
 use rand::RngExt;
+use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,7 @@ pub(super) struct Row {
     /// On the model's scale.
     pub target: f64,
     pub moment: Time,
-    pub subject: u64,
+
     pub fold: usize,
 }
 
@@ -106,14 +107,7 @@ impl Replayed {
                 let (user, item, group, label) = (query.user, item.item, fact.event.group, measured(fact));
                 let origin =
                     RowOrigin { request: 0, user, item, group, time: query.time, cut, altered, label: label as f32 };
-                Ok(Row {
-                    origin,
-                    values,
-                    target: scale.apply(label),
-                    moment: fact.time(),
-                    subject: subject.of(fact),
-                    fold: fold(fact),
-                })
+                Ok(Row { origin, values, target: scale.apply(label), moment: fact.time(), fold: fold(fact) })
             })
         };
 
@@ -159,7 +153,7 @@ fn with_cuts<'a>(lens: &Lens<'_>, facts: Vec<&'a Fact>, horizon: Duration, seed:
     facts.into_iter().map(|fact| (cut(fact), fact)).sorted_by_key(|(cut, _)| *cut).collect()
 }
 
-/// At most `wanted` events, about as many from each subject, favouring each one's later ones.
+/// At most `wanted` events, about as many from each subject and from every season.
 fn evenly(facts: &[Fact], subject: Subject, wanted: usize, seed: u64) -> Vec<&Fact> {
     let by_subject = facts.iter().sorted_by_key(|fact| subject.of(fact)).collect_vec();
     let subjects = by_subject.chunk_by(|a, b| subject.of(a) == subject.of(b)).collect_vec();
@@ -168,7 +162,7 @@ fn evenly(facts: &[Fact], subject: Subject, wanted: usize, seed: u64) -> Vec<&Fa
     let mut random = random(seed, 1);
     let mut chosen: Vec<&Fact> = Vec::new();
     for own in subjects {
-        chosen.extend(favour_recent(own.len(), each, own.len() as f64 / 3.0, &mut random).into_iter().map(|n| own[n]));
+        chosen.extend(own.sample(&mut random, each).copied());
     }
     chosen.sort_by_key(|fact| fact.time());
     favour_recent(chosen.len(), wanted, wanted as f64, &mut random).into_iter().map(|n| chosen[n]).collect()

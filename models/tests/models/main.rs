@@ -1,0 +1,6 @@
+//! Every algorithm, fitted to real SQLite datasets with planted answers.
+
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+mod contract;
+mod planted;

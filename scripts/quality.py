@@ -1,0 +1,94 @@
+"""Trains with default settings on real tasks, and holds each result to its floor.
+
+python scripts/quality.py BINARY TASKS_FOLDER [--seeds 3] [--quick] [--only ALGORITHM]
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from tasks import Figures, Task, scratch
+
+
+@dataclass
+class Floor:
+    """`figure` must be at least `ratio` times as good as the peer's."""
+
+    figure: str
+    peer: str
+    ratio: float = 1.0
+
+    def check(self, figures: Figures, task: Task) -> tuple[bool, str]:
+        ours, theirs = figures[self.figure], task.read_json("peers")[self.peer][self.figure]
+        lead = ours / theirs if self.figure == "ndcg" else theirs / ours
+        return lead >= self.ratio, f"{self.figure} {ours:.4f}, {lead:.3f}x {self.peer} (floor {self.ratio}x)"
+
+
+@dataclass
+class Within:
+    figure: str
+    low: float
+    high: float
+
+    def check(self, figures: Figures, _task: Task) -> tuple[bool, str]:
+        ours = figures[self.figure]
+        return self.low <= ours <= self.high, f"{self.figure} {ours:.3f} (from {self.low} to {self.high})"
+
+
+@dataclass
+class Case:
+    task: str
+    algorithm: str
+    checks: list[Floor | Within]
+    quick: bool = True
+
+
+CASES = [
+    Case("experts", "ranker", [Floor("ndcg", "lightgbm-stack", 0.98)]),
+    Case("experts", "popular", [Floor("ndcg", "popular", 0.95)]),
+    Case(
+        "rentals",
+        "value",
+        [
+            Floor("mae_known", "last-price-on-that-weekday"),
+            Floor("mae_new", "xgboost"),
+            Within("covered_new", 0.75, 0.85),
+        ],
+    ),
+]
+
+
+def run(case: Case, binary: Path, tasks: Path, seeds: int) -> bool:
+    task, runs, seconds = Task(tasks / case.task), [], []
+    with scratch(binary) as kindred:
+        task.load(kindred)
+        for seed in range(seeds):
+            kindred("train", "model", "--algorithm", case.algorithm, "--set", f"seed={seed}")
+            seconds.append(kindred.seconds)
+            runs.append(task.judge(kindred, "model"))
+    means = {name: fmean(figures[name] for figures in runs) for name in runs[0]}
+    results = [check.check(means, task) for check in case.checks]
+    for passed, text in results:
+        print(f"{'ok  ' if passed else 'FAIL'} {case.task} {case.algorithm}: {text}; trained in {fmean(seconds):.1f} s")
+    return all(passed for passed, _ in results)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path)
+    parser.add_argument("tasks", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="leave out the slow cases")
+    parser.add_argument("--only", nargs="+", metavar="ALGORITHM")
+    options = parser.parse_args()
+    cases = [c for c in CASES if (c.quick or not options.quick) and c.algorithm in (options.only or [c.algorithm])]
+    failed = [case for case in cases if not run(case, options.binary, options.tasks, options.seeds)]
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+//! The recommendation calls, and gRPC itself.
+
+use futures::StreamExt;
+use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
+use kindred_proto::v1::{RecommendRequest, StreamRecommendRequest};
+use serde_json::json;
+use tonic::Code;
+
+use crate::harness::{Kindred, ids, marketplace, sorted};
+
+#[tokio::test]
+async fn health_and_both_reflections_answer() {
+    let kindred = Kindred::new();
+    let server = kindred.serve();
+    let mut health = tonic_health::pb::health_client::HealthClient::new(server.channel().await);
+    for service in ["", "kindred.v1.RecommendationService"] {
+        let reply = health.check(tonic_health::pb::HealthCheckRequest { service: service.into() }).await.unwrap();
+        assert_eq!(reply.get_ref().status(), tonic_health::pb::health_check_response::ServingStatus::Serving);
+    }
+    macro_rules! lists_services {
+        ($version:ident) => {{
+            use tonic_reflection::pb::$version::{self as pb, server_reflection_request::MessageRequest};
+            let mut client = pb::server_reflection_client::ServerReflectionClient::new(server.channel().await);
+            let request = pb::ServerReflectionRequest {
+                host: String::new(),
+                message_request: Some(MessageRequest::ListServices(String::new())),
+            };
+            let reply = client
+                .server_reflection_info(futures::stream::iter([request]))
+                .await
+                .unwrap()
+                .into_inner()
+                .message()
+                .await;
+            assert!(format!("{reply:?}").contains("kindred.v1.ModelService"));
+        }};
+    }
+    lists_services!(v1);
+    lists_services!(v1alpha);
+}
+
+#[tokio::test]
+async fn a_stream_answers_as_single_calls_do_and_names_a_bad_request() {
+    let (kindred, _) = marketplace(40, 300);
+    kindred.run(&["train", "m"]);
+    let server = kindred.serve();
+    let mut client = RecommendationServiceClient::new(server.channel().await);
+    let request = |n: usize| RecommendRequest {
+        user: format!("client-{n}"),
+        context: [("work".into(), kindred::demo::marketplace::WORKS[n % 6].into())].into(),
+        ..Default::default()
+    };
+    let mut batches: Vec<_> = (0..3)
+        .map(|batch| StreamRecommendRequest { requests: (20 * batch..20 * batch + 20).map(request).collect() })
+        .collect();
+    batches[2].requests[5].k = 1_000_000;
+    let mut replies: Vec<_> =
+        client.stream_recommend(futures::stream::iter(batches)).await.unwrap().into_inner().collect().await;
+    assert!(replies.pop().unwrap().unwrap_err().message().starts_with("requests[45].k"));
+    let answers: Vec<_> = replies.into_iter().flat_map(|batch| batch.unwrap().responses).collect();
+    assert_eq!(answers.len(), 40);
+    for (n, answer) in answers.iter().enumerate() {
+        assert_eq!(client.recommend(request(n)).await.unwrap().get_ref(), answer);
+    }
+}
+
+#[test]
+fn rank_accounts_for_every_candidate_and_explanations_add_up() {
+    let (kindred, _) = marketplace(40, 1_000);
+    let server = kindred.serve();
+    server.train("m", json!({}));
+    server.call("DeleteItems", json!({"ids": ["freelancer-3"]}));
+    let newcomer = |id: &str, years: u32| json!({"id": id, "attributes": {"experience_years": years, "hourly_rate": 25 + 5 * years}});
+    let candidates = json!([{"id": "freelancer-1"}, {"id": "freelancer-2"}, {"id": "freelancer-3"}, {"id": "freelancer-1"}, newcomer("junior", 1), newcomer("senior", 15), {"id": "bare"}]);
+    let request = json!({"context": {"work": "video", "scope": "small", "budget": "high"}, "candidates": candidates, "exclude": ["freelancer-2"], "filter": "hourly_rate > 0"});
+    let reply = server.call("Rank", request.clone());
+    let ranked = ids(&reply["items"]);
+    assert_eq!(sorted(ranked.clone()), ["freelancer-1", "junior", "senior"]);
+    assert!(ranked.iter().position(|id| id == "senior") < ranked.iter().position(|id| id == "junior"));
+    let reasons: Vec<_> =
+        reply["excluded"].as_array().unwrap().iter().map(|one| &one["reason"].as_str().unwrap()[10..]).collect();
+    assert_eq!(reasons, ["REQUESTED", "DELETED", "DUPLICATE", "FILTER"]);
+
+    let explained = server.call("Explain", json!({"rank": request}));
+    for (why, item) in explained["explanations"].as_array().unwrap().iter().zip(reply["items"].as_array().unwrap()) {
+        let effects: f64 =
+            why["contributions"].as_array().unwrap().iter().map(|part| part["effect"].as_f64().unwrap()).sum();
+        assert_eq!((&why["item"], item["unknown"] == true), (&item["id"], item["id"] != "freelancer-1"));
+        assert!((why["baseline"].as_f64().unwrap() + effects - item["score"].as_f64().unwrap()).abs() < 1e-4);
+    }
+}
+
+#[test]
+fn fallbacks_and_gaps_are_named() {
+    let kindred = Kindred::new();
+    assert_eq!(kindred.serve().call("Recommend", json!({}))["items"], json!([]));
+    let (kindred, _) = marketplace(40, 300);
+    let server = kindred.serve();
+    let untrained = server.call("Recommend", json!({"model": "m"}));
+    assert_eq!((ids(&untrained["items"]).len(), &untrained["info"]["fallback"]), (10, &json!("FALLBACK_NO_MODEL")));
+    assert_eq!(server.call("Predict", json!({}))["info"]["fallback"], "FALLBACK_NO_MODEL");
+    server.train("m", json!({}));
+    let stranger = server.call(
+        "Recommend",
+        json!({"user": "stranger", "context": {"work": "unheard of", "scope": "small", "colour": "red"}}),
+    );
+    assert_eq!((ids(&stranger["items"]).len(), &stranger["info"]["fallback"]), (10, &json!("FALLBACK_UNKNOWN_USER")));
+    assert_eq!(
+        (&stranger["info"]["missingContext"], &stranger["info"]["unknownContext"]),
+        (&json!(["budget"]), &json!(["colour"]))
+    );
+    server.refuses("Recommend", json!({"model": "other"}), Code::NotFound, "\"other\"");
+    server.refuses("Predict", json!({"model": "m"}), Code::FailedPrecondition, "ranks items");
+}
+
+#[test]
+fn evaluation_stands_beside_a_baseline_and_matches_the_lists() {
+    let (kindred, _) = marketplace(60, 1_000);
+    kindred.run(&["train", "m"]);
+    let split = kindred.json(&["evaluate", "--model", "m"]);
+    assert!(
+        split["metrics"]["ndcg"].as_f64() > split["baseline_metrics"]["ndcg"].as_f64().map(|ndcg| 1.5 * ndcg),
+        "{split}"
+    );
+
+    let listed = kindred.answer(&["recommend", "-k", "5"], "query,work\na,video\nb,design\nunjudged,video\n");
+    kindred.write("truth.csv", format!("query,item\na,{}\na,nobody\nb,nobody\n", listed[1]["item"]));
+    let judged =
+        kindred.json(&["evaluate", "--model", "m", "-k", "5", "--queries", "queries.csv", "--truth", "truth.csv"]);
+    let second = 1.0 / 3f64.log2();
+    assert_eq!(judged["metrics"], json!({"ndcg": second / (1.0 + second) / 2.0, "recall": 0.25, "mrr": 0.25}));
+}

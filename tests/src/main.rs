@@ -1,0 +1,13 @@
+//! Drives the real binary, through its command line and through a running server.
+
+mod api;
+mod features;
+mod files;
+mod filters;
+mod harness;
+mod import;
+mod jobs;
+mod manual;
+mod marketplace;
+mod rentals;
+mod store;
