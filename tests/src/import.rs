@@ -118,6 +118,7 @@ fn a_bad_row_is_named_and_nothing_is_stored() {
         ("bob,tea,2026-01-05,inf", "row 70002, column \"value\""),
         ("bob,tea,2026-01-05,lots", "row 70002, column \"value\": \"lots\" is not a number"),
         ("bob,tea", "row 70002: has 2 cells"),
+        ("Total,,,70000", "row 70002: looks like a row of totals"),
         (",,2026-01-05,", "row 70002: an event needs"),
     ] {
         let kindred = Kindred::new();

@@ -42,8 +42,10 @@ impl<F: FnOnce(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Write for Cal
     }
 }
 
+type Queue = mpsc::Sender<Box<dyn Write>>;
+
 pub(super) struct Writer {
-    running: Option<(mpsc::Sender<Box<dyn Write>>, JoinHandle<()>)>,
+    running: Option<(Queue, JoinHandle<()>)>,
 }
 
 impl Writer {

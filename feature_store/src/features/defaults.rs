@@ -224,17 +224,17 @@ impl<'a> Builder<'a> {
                 self.add(entity, mean.clone(), &[medium, All], by);
             }
         }
-        self.add(Peers, mean.clone(), &[short, long], &[]);
+        self.add(Peers, mean.clone(), &[short], &[]);
         // Trees read numbers and small categories directly. For a large category, its peers' mean takes its place.
         let fields =
             [Scope::Event, Scope::User, Scope::Item].into_iter().flat_map(|scope| self.inputs(scope).take(ATTRIBUTES));
         let large =
             fields.filter(|field| field.kind == Kind::Category && field.cardinality() > ONE_HOT && field.divides());
         for by in &large.map(|field| field.dimension.clone()).chain(situations).collect_vec() {
-            self.add(Peers, mean.clone(), &[long], std::slice::from_ref(by));
+            self.add(Peers, mean.clone(), &[All], std::slice::from_ref(by));
         }
         for by in Self::products(&contexts, &contexts, 100) {
-            self.add(Peers, mean.clone(), &[long], &by);
+            self.add(Peers, mean.clone(), &[All], &by);
         }
         self.attributes(40);
         self.set.direct.retain(|direct| !matches!(direct, Direct::Category(..)));
@@ -254,7 +254,7 @@ impl<'a> Builder<'a> {
             // Until a season has been seen twice, the day of the year only says how old a row is.
             let has_seasons = self.calendar().contains(&Calendar::Month);
             self.set.direct.extend(has_seasons.then_some(Direct::Number(Dimension::Calendar(Calendar::DayOfYear))));
-            self.set.direct.push(Direct::Horizon);
+            self.set.direct.extend([Direct::Horizon, Direct::Date]);
         }
     }
 

@@ -29,6 +29,8 @@ pub enum Direct {
     Distance([Dimension; 4]),
     /// Days from the history clock to the request's time.
     Horizon,
+    /// Days from the plan's origin to the request's time, or else to the history clock.
+    Date,
     DaysUntilSpecial,
     DaysSinceSpecial,
 }
@@ -41,7 +43,7 @@ impl Direct {
             }
             Self::Overlap(first, second) | Self::Ratio(first, second) => vec![first, second],
             Self::Distance(coordinates) => coordinates.iter().collect(),
-            Self::Horizon | Self::DaysUntilSpecial | Self::DaysSinceSpecial => Vec::new(),
+            Self::Horizon | Self::Date | Self::DaysUntilSpecial | Self::DaysSinceSpecial => Vec::new(),
         }
     }
 
@@ -83,6 +85,7 @@ impl Direct {
                 }),
                 Self::Ratio(..) => Some(number(0)? / number(1)?),
                 Self::Distance(_) => Some(crate::filter::distance_km([number(0)?, number(1)?, number(2)?, number(3)?])),
+                Self::Date => Some((now()? - reader.tallies.plan.set.origin).days()),
                 Self::Horizon => {
                     let known: Time = reader.clock().max(reader.history.last().map(Fact::time))?;
                     Some((query.time? - known).days().max(0.0))
@@ -120,6 +123,7 @@ impl fmt::Display for Direct {
             Self::Ratio(first, second) => write!(f, "{first}/{second}"),
             Self::Distance([first, _, second, _]) => write!(f, "distance_km({first},{second})"),
             Self::Horizon => f.write_str("horizon_days"),
+            Self::Date => f.write_str("time.days"),
             Self::DaysUntilSpecial => f.write_str("days_until_special"),
             Self::DaysSinceSpecial => f.write_str("days_since_special"),
         }

@@ -137,16 +137,14 @@ fn read(path: &Path, format: &Format, fields: &[Field]) -> anyhow::Result<Sheet>
 }
 
 /// For each query's label: its relevant items, or its value.
-pub fn truth(
-    path: &Path,
-    format: &Format,
-    answer: Field,
-) -> anyhow::Result<foldhash::HashMap<String, (Vec<String>, Option<f64>)>> {
+type Truth = foldhash::HashMap<String, (Vec<String>, Option<f64>)>;
+
+pub fn truth(path: &Path, format: &Format, answer: Field) -> anyhow::Result<Truth> {
     let sheet = read(path, format, &[Field::Query, answer])?;
     if sheet.layout.column(answer).is_none() {
         bail!("{}: this model's truth needs a column named {answer}", import::file_name(path));
     }
-    let mut truth = foldhash::HashMap::<String, (Vec<String>, Option<f64>)>::default();
+    let mut truth = Truth::default();
     sheet.for_each_chunk(|chunk| {
         let cells = Cells { sheet: &sheet, chunk, zone: &TimeZone::UTC };
         let (labels, items, values) =

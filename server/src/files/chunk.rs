@@ -113,6 +113,7 @@ pub(super) fn read(
     let mut reader = reader(layout.separator, text.take(ROW_BYTES as u64));
     let (mut record, mut chunk, mut bytes) = (csv::ByteRecord::new(), Chunk::new(width), 0);
     let mut codes = vec![HashTable::new(); width];
+    let mut totals = None;
     for number in 0.. {
         reader.get_mut().set_limit(ROW_BYTES as u64);
         if !reader.read_byte_record(&mut record).at(name)? {
@@ -137,6 +138,7 @@ pub(super) fn read(
             }
         }
         chunk.lines.push(line);
+        totals = is_totals(&record).then(row);
         bytes += record.as_slice().len() + 4 * width;
         if chunk.lines.len() == CHUNK_ROWS || bytes > CHUNK_BYTES {
             take(std::mem::replace(&mut chunk, Chunk::new(width)))?;
@@ -144,5 +146,17 @@ pub(super) fn read(
             bytes = 0;
         }
     }
+    if let Some(row) = totals {
+        return Err(Error::invalid(row, "looks like a row of totals: remove it or, if it is data, move it up"));
+    }
     if chunk.lines.is_empty() { Ok(()) } else { take(chunk) }
+}
+
+/// Whether a row is labelled as a spreadsheet labels its sums, and has gaps where there is nothing to add up.
+fn is_totals(record: &csv::ByteRecord) -> bool {
+    let label = record.get(0).unwrap_or_default().trim_ascii();
+    let is_labelled = ["total", "totals", "total:", "grand total", "sum"]
+        .iter()
+        .any(|word| label.eq_ignore_ascii_case(word.as_bytes()));
+    is_labelled && record.iter().any(<[u8]>::is_empty)
 }

@@ -34,7 +34,8 @@ pub fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
     Some(if negated.is_some() { -number } else { number })
 }
 
-/// Whether the cell spells NaN or infinity, which a column of numbers refuses.
+/// Whether the cell spells NaN, infinity or a spreadsheet's error, which a column of numbers refuses.
 pub fn is_not_finite(cell: &str) -> bool {
-    cell.parse::<f64>().is_ok_and(|number| !number.is_finite())
+    matches!(cell, "#DIV/0!" | "#VALUE!" | "#REF!" | "#NUM!" | "#NAME?")
+        || cell.parse::<f64>().is_ok_and(|number| !number.is_finite())
 }

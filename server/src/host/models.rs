@@ -22,11 +22,14 @@ pub struct Served {
 
 type Slot = Arc<OnceLock<Result<Arc<Served>>>>;
 
+/// A number for the state of the data that a baseline suits, and that baseline.
+type Baseline = (u64, Arc<Served>);
+
 #[derive(Default)]
 pub struct Models {
     loaded: RwLock<BTreeMap<String, BTreeMap<Version, Slot>>>,
-    /// For rankings and for values: the baseline, and the state of the data that it suits.
-    baselines: [Mutex<Option<(u64, Arc<Served>)>>; 2],
+    /// For rankings, and for values.
+    baselines: [Mutex<Option<Baseline>>; 2],
 }
 
 impl Hosted {

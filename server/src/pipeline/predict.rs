@@ -15,7 +15,7 @@ pub(super) fn with_predictor<T>(
     let Serving::Predictor(predictor) = &target.served.model.serving else {
         return Err(Error::Precondition("model: it ranks items; call Recommend or Rank".into()));
     };
-    let asked = Asked::new(&target.snapshot, asker!(request))?;
+    let asked = Asked::new(&target.snapshot, asker!(request, ..Default::default()))?;
     let attributes = conformed(&target.snapshot, Scope::Item, "item_attributes", request.item_attributes)?;
     let item = Candidate {
         item: target.snapshot.items.find(&request.item),

@@ -26,7 +26,7 @@ pub(super) fn rank(request: RankRequest, target: &Target) -> Result<(RankRespons
     let snapshot = &target.snapshot;
     check_count("the number of candidates", request.candidates.len())?;
     let requested: HashSet<String> = request.exclude.into_iter().chain(request.cart.iter().cloned()).collect();
-    let asked = Asked::new(snapshot, asker!(request, group, history, cart))?;
+    let asked = Asked::new(snapshot, asker!(request))?;
     let offered = request.candidates.into_iter().enumerate().map(|(n, candidate)| {
         let checked = limits::check_id("id", &candidate.id)
             .and_then(|()| conformed(snapshot, Scope::Item, "attributes", candidate.attributes));

@@ -15,7 +15,7 @@ pub fn list_length(k: u32) -> Result<usize> {
 
 pub(super) fn recommend(request: RecommendRequest, target: &Target) -> Result<(RecommendResponse, Asked, Vec<Scored>)> {
     let (snapshot, k) = (&target.snapshot, list_length(request.k)?);
-    let asked = Asked::new(snapshot, asker!(request, group, history, cart))?;
+    let asked = Asked::new(snapshot, asker!(request))?;
     let present = target.presenter(&request.return_attributes)?;
     let filter = asked.filter(target, &request.filter, &|_| false)?;
     let mut eligible = target.served.model.eligible(snapshot, &asked.query, request.allow_seen);

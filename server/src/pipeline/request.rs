@@ -34,17 +34,19 @@ macro_rules! address {
     };
 }
 
-/// Takes an [`Asker`] out of such a message, with any further fields that it has.
+/// Takes an [`Asker`] out of such a message, or out of one without a history, given the other fields.
 macro_rules! asker {
-    ($request:ident $(, $field:ident)*) => {
+    ($request:ident, $($rest:tt)*) => {
         super::request::Asker {
             user: $request.user,
             user_attributes: $request.user_attributes,
             context: $request.context,
             time: $request.time,
-            $($field: $request.$field,)*
-            ..Default::default()
+            $($rest)*
         }
+    };
+    ($request:ident) => {
+        asker!($request, group: $request.group, history: $request.history, cart: $request.cart)
     };
 }
 pub(super) use {address, asker};

@@ -31,8 +31,8 @@ pub(super) fn tree_features(plan: &Plan) -> Vec<Feature> {
     plan.features.iter().cloned().chain([start]).collect()
 }
 
-pub(super) fn horizon_column(plan: &Plan) -> Option<usize> {
-    let position = plan.set.direct.iter().position(|direct| *direct == Direct::Horizon)?;
+pub(super) fn column_of(plan: &Plan, wanted: &Direct) -> Option<usize> {
+    let position = plan.set.direct.iter().position(|direct| direct == wanted)?;
     Some(plan.width() - plan.set.direct.len() + position)
 }
 
@@ -53,8 +53,8 @@ impl Anchor {
             scale,
             levels: columns(plan, is_level),
             spreads: columns(plan, |aggregate| matches!(aggregate.statistic, Statistic::Spread(_))),
-            // From the horizon, trees would learn the last season's drift and carry it on into the next.
-            hidden: horizon_column(plan),
+            // The date sets the level. From the horizon, trees would carry the last season's drift into the next.
+            hidden: column_of(plan, &Direct::Horizon),
             own: Vec::new(),
             typical: rows.iter().map(|row| row.target).sorted_by(f64::total_cmp).nth(rows.len() / 2).unwrap_or(0.0),
         }
@@ -85,7 +85,9 @@ impl Anchor {
             let Some((_, better)) = best.filter(|(error, _)| *error < 0.99 * total(&order)) else { break };
             order = better;
         }
-        Self { own: order.into_iter().map(|candidate| candidates[candidate]).collect(), hidden: None, ..anchor }
+        // The subject's own past sets the level. From the date, trees would learn one month's drift as lasting.
+        let hidden = column_of(plan, &Direct::Date);
+        Self { own: order.into_iter().map(|candidate| candidates[candidate]).collect(), hidden, ..anchor }
     }
 
     /// The column that the starting value comes from, if any, and the value on the model's scale.

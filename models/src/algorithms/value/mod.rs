@@ -54,7 +54,7 @@ impl Default for Value {
             iterations: 600,
             tolerance: 0.01,
             learning_rate: 0.05,
-            depth: 4,
+            depth: 6,
             rows: 120_000,
             horizon: None,
             floor: None,

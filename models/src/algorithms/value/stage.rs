@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 
 use itertools::Itertools;
-use kindred_feature_store::features::Plan;
+use kindred_feature_store::features::{Direct, Plan};
 use kindred_feature_store::{Result, Time};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Value;
-use super::anchor::{Anchor, horizon_column, tree_features};
+use super::anchor::{Anchor, column_of, tree_features};
 use super::rows::{FOLDS, Replayed, Row};
 use crate::trees::{Boosting, Examples, Goal, Matrix, Trees};
 use crate::{Progress, Report};
@@ -126,7 +126,7 @@ impl Stage {
 
 /// A request without a time is taken to be as far ahead as any.
 fn horizon_days(plan: &Plan, row: &[f32]) -> f32 {
-    let days = horizon_column(plan).map(|column| row[column]);
+    let days = column_of(plan, &Direct::Horizon).map(|column| row[column]);
     days.filter(|days| !days.is_nan()).unwrap_or(f32::MAX)
 }
 
