@@ -7,10 +7,16 @@ trap 'rm -rf "$scratch"' EXIT
 # Shared with the checkout, so that dependencies are not built again.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 
+# Kindred's own crates are built twice here, so they are optimised only lightly.
+quick=()
+for crate in kindred kindred-proto kindred-feature-store kindred-models; do
+    quick+=(--config "profile.release.package.$crate.opt-level=1")
+done
+
 install_and_run() {
     local root=$scratch/$1
     shift
-    cargo install --quiet --locked --root "$root" "$@"
+    cargo install --quiet --locked --root "$root" "${quick[@]}" "$@"
     "$root/bin/kindred" demo | grep "Who should do"
 }
 

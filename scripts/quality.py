@@ -1,6 +1,6 @@
 """Trains with default settings on real tasks, and holds each result to its floor.
 
-python scripts/quality.py BINARY TASKS_FOLDER [--seeds 3] [--quick] [--only ALGORITHM]
+python scripts/quality.py BINARY TASKS_FOLDER [--seeds 3] [--only ALGORITHM]
 """
 
 from __future__ import annotations
@@ -44,7 +44,6 @@ class Case:
     task: str
     algorithm: str
     checks: list[Floor | Within]
-    quick: bool = True
 
 
 CASES = [
@@ -59,6 +58,14 @@ CASES = [
             Within("covered_new", 0.75, 0.85),
         ],
     ),
+    Case("movies", "als", [Floor("ndcg", "implicit-als", 0.97)]),
+    Case("movies", "ease", [Floor("ndcg", "ease", 0.97)]),
+    Case("movies", "knn", [Floor("ndcg", "implicit-knn", 0.97)]),
+    Case("movies", "hybrid", [Floor("ndcg", "lightfm", 0.97)]),
+    Case("movies", "svd", [Floor("ndcg", "implicit-als", 0.97)]),
+    Case("movies", "nmf", [Floor("ndcg", "popular", 1.1)]),
+    Case("questions", "hybrid", [Floor("ndcg", "lightfm")]),
+    Case("experts", "fm", [Floor("ndcg", "lightfm")]),
 ]
 
 
@@ -82,10 +89,9 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="leave out the slow cases")
     parser.add_argument("--only", nargs="+", metavar="ALGORITHM")
     options = parser.parse_args()
-    cases = [c for c in CASES if (c.quick or not options.quick) and c.algorithm in (options.only or [c.algorithm])]
+    cases = [case for case in CASES if not options.only or case.algorithm in options.only]
     failed = [case for case in cases if not run(case, options.binary, options.tasks, options.seeds)]
     sys.exit(bool(failed))
 

@@ -16,6 +16,8 @@ pub struct Query {
     pub time: Option<Time>,
     /// Reads the user's attributes but not its events, as for a newcomer.
     pub hide_history: bool,
+    /// In a replay, where a model is not itself cut at the moment: its own history stops before this.
+    pub until: Option<Time>,
 }
 
 impl Query {

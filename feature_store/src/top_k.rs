@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use crate::ItemIx;
+use crate::{Index, ItemIx};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Scored {
@@ -11,7 +11,15 @@ pub struct Scored {
 impl Scored {
     /// Best first. Ties go to the older item, so that every list is repeatable.
     pub fn order(&self, other: &Self) -> Ordering {
-        other.score.total_cmp(&self.score).then(self.item.cmp(&other.item))
+        self.key().cmp(&other.key())
+    }
+
+    /// The order as one integer, which compares without a branch.
+    #[inline]
+    fn key(&self) -> u64 {
+        let bits = self.score.to_bits();
+        let descending = if self.score.is_sign_negative() { bits } else { !bits & (u32::MAX >> 1) };
+        u64::from(descending) << 32 | self.item.get() as u64
     }
 }
 
@@ -50,10 +58,15 @@ impl TopK {
         self.kept.truncate(self.k);
     }
 
-    pub fn into_sorted(mut self) -> Vec<Scored> {
+    pub fn into_unsorted(mut self) -> Vec<Scored> {
         self.trim();
-        self.kept.sort_unstable_by(Scored::order);
         self.kept
+    }
+
+    pub fn into_sorted(self) -> Vec<Scored> {
+        let mut kept = self.into_unsorted();
+        kept.sort_unstable_by(Scored::order);
+        kept
     }
 
     pub fn of(k: usize, scored: impl IntoIterator<Item = (ItemIx, f32)>) -> Vec<Scored> {

@@ -38,13 +38,31 @@ pub struct Capabilities {
     pub cold_start: bool,
     /// Names the features behind an answer, and exports its training rows.
     pub explains: bool,
+    /// Has vectors for users and items.
+    pub embeds: bool,
 }
 
 impl Capabilities {
-    pub(crate) const RANKS: Self =
-        Self { ranks: true, predicts: false, personal: false, contextual: false, cold_start: false, explains: false };
-    pub(crate) const ALL: Self =
-        Self { ranks: true, predicts: true, personal: true, contextual: true, cold_start: true, explains: true };
+    pub(crate) const RANKS: Self = Self {
+        ranks: true,
+        predicts: false,
+        personal: false,
+        contextual: false,
+        cold_start: false,
+        explains: false,
+        embeds: false,
+    };
+    pub(crate) const NEIGHBOURS: Self = Self { personal: true, ..Self::RANKS };
+    pub(crate) const FACTORS: Self = Self { embeds: true, ..Self::NEIGHBOURS };
+    pub(crate) const TREES: Self = Self {
+        ranks: true,
+        predicts: true,
+        personal: true,
+        contextual: true,
+        cold_start: true,
+        explains: true,
+        embeds: false,
+    };
 
     /// Those that hold, in words.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
@@ -55,6 +73,7 @@ impl Capabilities {
             (self.contextual, "contextual"),
             (self.cold_start, "cold start"),
             (self.explains, "explains"),
+            (self.embeds, "vectors"),
         ];
         all.into_iter().filter_map(|(holds, name)| holds.then_some(name))
     }
@@ -92,6 +111,12 @@ pub(crate) fn check_range<T: PartialOrd + Display>(
         true => Ok(()),
         false => Err(Error::invalid(key, format!("must be from {} to {}, not {value}", range.start(), range.end()))),
     }
+}
+
+/// The settings that every iterative algorithm has.
+pub(crate) fn check_iterations(iterations: usize, tolerance: impl Into<f64>) -> Result<()> {
+    check_range("iterations", iterations, 1..=100_000)?;
+    check_range("tolerance", tolerance.into(), 0.0..=1.0)
 }
 
 /// The data that a model is fitted to.

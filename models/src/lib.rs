@@ -6,13 +6,20 @@
 mod algorithm;
 mod algorithms;
 pub mod evaluation;
+mod interactions;
+mod maths;
 mod model;
 mod progress;
 pub mod registry;
 mod replay;
+mod scale;
+mod scorers;
 mod seed;
 mod trees;
 
 pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
-pub use model::{Bounds, Contribution, Estimate, Explanation, Model, Predictor, Scorer, Serving, StoredModel};
+pub use model::{
+    Bounds, Contribution, Estimate, Explanation, Model, Predictor, Retrieval, Scorer, Serving, StoredModel,
+};
 pub use progress::Progress;
+pub use scorers::{Embeddings, Thing, ThingKind};

@@ -8,7 +8,7 @@ use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Sn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Task, registry};
+use crate::{Embeddings, Task, registry};
 
 /// Ranks items. Indices newer than the model are cold, never an error.
 pub trait Scorer: Send + Sync {
@@ -17,6 +17,15 @@ pub trait Scorer: Send + Sync {
 
     /// The best `k` of the eligible items, best first.
     fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>>;
+
+    /// Several lists on one thread, each as [`Scorer::retrieve`] gives it. Some models share work among them.
+    fn retrieve_all(&self, snapshot: &Arc<Snapshot>, requests: &[Retrieval<'_>]) -> Result<Vec<Vec<Scored>>> {
+        requests.iter().map(|request| self.retrieve(snapshot, request.query, request.eligible, request.k)).collect()
+    }
+
+    fn embeddings(&self) -> Option<&dyn Embeddings> {
+        None
+    }
 
     /// A model without features gives each score as its baseline.
     fn explain(
@@ -34,6 +43,12 @@ pub trait Scorer: Send + Sync {
     }
 }
 
+pub struct Retrieval<'a> {
+    pub query: &'a Query,
+    pub eligible: &'a ItemSet,
+    pub k: usize,
+}
+
 /// Predicts a value for a user, an item, both or neither, in a context.
 pub trait Predictor: Send + Sync {
     fn predict(
@@ -44,13 +59,17 @@ pub trait Predictor: Send + Sync {
         bounds: Bounds,
     ) -> Result<Estimate>;
 
+    /// A model without features gives the value as its baseline.
     fn explain(
         &self,
         snapshot: &Arc<Snapshot>,
         query: &Query,
         item: &Candidate<'_>,
         bounds: Bounds,
-    ) -> Result<Explanation>;
+    ) -> Result<Explanation> {
+        let value = self.predict(snapshot, query, item, bounds)?.value;
+        Ok(Explanation { total: value, baseline: value, contributions: Vec::new() })
+    }
 
     fn features(&self) -> Option<&LiveTallies> {
         None
@@ -156,7 +175,7 @@ impl Model {
     pub fn eligible(&self, snapshot: &Snapshot, query: &Query, allow_seen: Option<bool>) -> ItemSet {
         let mut eligible = snapshot.catalogue();
         let allow_seen = allow_seen.or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen);
-        self.schema.remove_seen(snapshot, query, allow_seen, Time::MAX, &mut eligible);
+        self.schema.remove_seen(snapshot, query, allow_seen, query.until.unwrap_or(Time::MAX), &mut eligible);
         eligible
     }
 }
@@ -176,7 +195,9 @@ impl StoredModel {
 
     /// The format's number, then MessagePack with named fields.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode(vec![Self::FORMAT], self)
+        let mut bytes = Vec::with_capacity(self.fitted.len() + (1 << 16));
+        bytes.push(Self::FORMAT);
+        encode(bytes, self)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {

@@ -5,12 +5,24 @@ use kindred_feature_store::{Error, Result};
 use serde_json::Value as Json;
 
 use crate::algorithm::Algorithm;
-use crate::algorithms::{Auto, Popular, Random, Ranker, Value};
+use crate::algorithms::{Als, Auto, Ease, Fm, Hybrid, Knn, Nmf, Popular, Random, Ranker, Svd, Value};
 use crate::model::{decode, encode};
 use crate::{Capabilities, Report, Serving, Settings, StoredModel, Training, TrainingRows};
 
-pub static ALGORITHMS: &[Entry] =
-    &[Entry::of::<Auto>(), Entry::of::<Ranker>(), Entry::of::<Value>(), Entry::of::<Popular>(), Entry::of::<Random>()];
+pub static ALGORITHMS: &[Entry] = &[
+    Entry::of::<Auto>(),
+    Entry::of::<Ranker>(),
+    Entry::of::<Value>(),
+    Entry::of::<Als>(),
+    Entry::of::<Nmf>(),
+    Entry::of::<Svd>(),
+    Entry::of::<Ease>(),
+    Entry::of::<Knn>(),
+    Entry::of::<Hybrid>(),
+    Entry::of::<Fm>(),
+    Entry::of::<Popular>(),
+    Entry::of::<Random>(),
+];
 
 /// Used when a request names no algorithm.
 pub static DEFAULT: Entry = Entry::of::<Auto>();

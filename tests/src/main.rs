@@ -11,3 +11,4 @@ mod manual;
 mod marketplace;
 mod rentals;
 mod store;
+mod vectors;

@@ -1,14 +1,15 @@
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{EventType, GroupKind, Role, Scope, ValueMeaning, event_types};
 use crate::{Event, GroupIx, Index, ItemSet, Kind, Query, Snapshot, Time, UserIx};
 
-/// Inference reads about this many groups or users, spread over the whole history.
-const SAMPLE: usize = 2_000;
+/// Inference reads users and groups from all over the history: those of about so many events, and at least so many.
+const SAMPLED_EVENTS: usize = 100_000;
+const SAMPLED_OWNERS: usize = 200;
 /// Seen items are recommended where at least this share of choices repeats an earlier one.
 const REPEAT_RATE_TO_ALLOW_SEEN: f32 = 0.05;
 
@@ -42,22 +43,24 @@ impl Schema {
     }
 
     /// Infers the meaning of values, groups and columns from the events that are `selected`.
-    pub fn infer_from(snapshot: &Snapshot, selected: &dyn Fn(crate::EventIx) -> bool) -> Self {
+    pub fn infer_from(snapshot: &Snapshot, selected: &impl Fn(crate::EventIx) -> bool) -> Self {
         let declared = &snapshot.declared;
         let events_of = |chain: &mut dyn Iterator<Item = crate::EventIx>| -> Vec<Event> {
             chain.filter(|&index| selected(index)).filter_map(|index| snapshot.history.get(index)).copied().collect()
         };
         // Sampled among those that have events, so that what a view hides has no say.
-        let (mut users, mut groups, mut values) = (HashSet::default(), HashSet::default(), Vec::new());
-        for (_, event) in snapshot.history.iter().filter(|(index, _)| selected(*index)) {
-            users.extend(event.user);
-            groups.extend(event.group);
-            if !event.value.is_nan() {
-                values.push((event.item.is_some(), event.value));
-            }
-        }
-        let users: Vec<_> = sample::<UserIx>(users).map(|u| events_of(&mut snapshot.history.of_user(u))).collect();
-        let groups: Vec<_> = sample::<GroupIx>(groups).map(|g| events_of(&mut snapshot.history.of_group(g))).collect();
+        let (mut users, mut groups) = (vec![false; snapshot.users.ids.len()], vec![false; snapshot.groups.len()]);
+        let (mut events, mut values) = (0, Vec::new());
+        snapshot.history.iter().filter(|(index, _)| selected(*index)).for_each(|(_, event)| {
+            event.user.iter().for_each(|user| users[user.get()] = true);
+            event.group.iter().for_each(|group| groups[group.get()] = true);
+            values.extend((!event.value.is_nan()).then_some((event.item.is_some(), event.value)));
+            events += 1;
+        });
+        let users: Vec<_> =
+            sample::<UserIx>(users, events).map(|u| events_of(&mut snapshot.history.of_user(u))).collect();
+        let groups: Vec<_> =
+            sample::<GroupIx>(groups, events).map(|g| events_of(&mut snapshot.history.of_group(g))).collect();
 
         let (meaning, value_range) = value_meaning(&values);
         let mut schema = Self {
@@ -147,9 +150,10 @@ impl Schema {
     }
 }
 
-fn sample<I: Index>(owners: HashSet<I>) -> impl Iterator<Item = I> {
-    let step = owners.len().div_ceil(SAMPLE).max(1);
-    owners.into_iter().sorted_unstable().step_by(step)
+fn sample<I: Index>(has_events: Vec<bool>, events: usize) -> impl Iterator<Item = I> {
+    let owners = has_events.into_iter().positions(|has| has).collect_vec();
+    let step = events.div_ceil(SAMPLED_EVENTS).min(owners.len() / SAMPLED_OWNERS).max(1);
+    owners.into_iter().step_by(step).map(I::new)
 }
 
 /// Judged by the values of events that have an item, where there are such: a price list says nothing of taste.

@@ -51,13 +51,15 @@ struct Chains {
 }
 
 impl Chains {
-    fn extend(&mut self, first: usize, owners: impl Iterator<Item = Option<usize>> + Clone) {
+    fn extend(&mut self, first: usize, owners: impl ExactSizeIterator<Item = Option<usize>> + Clone) {
+        let owners_here = owners.len();
         let Some(last_owner) = owners.clone().flatten().max() else { return };
         self.previous.extend(std::iter::repeat_n(None, first - self.previous.len()));
         let links = owners.enumerate().map(|(n, owner)| (owner, EventIx::new(first + n)));
-        if self.latest.len() == 0 {
-            // Loading: a plain vector spares a check for sharing on every event.
-            let mut latest = vec![None; last_owner + 1];
+        if owners_here > self.latest.len() / 8 {
+            // For a large batch, copying the whole costs less than checking for sharing on every event.
+            let mut latest: Vec<_> = std::mem::take(&mut self.latest).iter().copied().collect();
+            latest.resize(latest.len().max(last_owner + 1), None);
             self.previous.extend(links.map(|(owner, event)| latest[owner?].replace(event)));
             self.latest.extend(latest);
         } else {
@@ -124,6 +126,10 @@ impl History {
     pub fn iter(&self) -> impl Iterator<Item = (EventIx, &Event)> {
         let events = self.events.iter().enumerate().map(|(position, event)| (EventIx::new(position), event));
         events.filter(|(index, _)| self.is_visible(*index))
+    }
+
+    pub fn visible(&self, events: impl Iterator<Item = EventIx>) -> impl Iterator<Item = EventIx> {
+        events.filter(|&index| self.is_visible(index))
     }
 
     /// Latest arrival first, hidden events included: [`History::get`] skips those.

@@ -49,7 +49,7 @@ impl Algorithm for Auto {
     const NAME: &'static str = "auto";
     const SUMMARY: &'static str =
         "Chooses `ranker` or `value` from the shape of the data, and takes that one's settings.";
-    const CAPABILITIES: Capabilities = Capabilities::ALL;
+    const CAPABILITIES: Capabilities = Capabilities::TREES;
     type Fitted = StoredModel;
 
     fn check(&self) -> Result<()> {

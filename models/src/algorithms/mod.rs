@@ -1,11 +1,23 @@
+mod als;
 mod auto;
+mod ease;
+mod knn;
+mod latent;
+mod nmf;
 mod popular;
 mod random;
 mod ranker;
+mod svd;
 mod value;
 
+pub(crate) use als::Als;
 pub(crate) use auto::Auto;
+pub(crate) use ease::Ease;
+pub(crate) use knn::Knn;
+pub(crate) use latent::{Fm, Hybrid};
+pub(crate) use nmf::Nmf;
 pub(crate) use popular::Popular;
 pub(crate) use random::Random;
 pub(crate) use ranker::Ranker;
+pub(crate) use svd::Svd;
 pub(crate) use value::Value;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use kindred_feature_store::{Candidate, ItemIx, Query, Result, Snapshot, UserIx, widen};
 
-use crate::{Bounds, Estimate, Explanation, Predictor, Task, Training};
+use crate::{Bounds, Estimate, Predictor, Task, Training};
 
 pub(super) struct LastValue {
     last: HashMap<(Option<UserIx>, Option<ItemIx>), f64>,
@@ -35,16 +35,5 @@ impl Predictor for LastValue {
         let [low, value, high] =
             [low.min(value), value, high.max(value)].map(|value| bounds.apply(widen(value as f32)));
         Ok(Estimate { value, low, high, known: last.is_some() })
-    }
-
-    fn explain(
-        &self,
-        snapshot: &Arc<Snapshot>,
-        query: &Query,
-        item: &Candidate<'_>,
-        bounds: Bounds,
-    ) -> Result<Explanation> {
-        let value = self.predict(snapshot, query, item, bounds)?.value;
-        Ok(Explanation { total: value, baseline: value, contributions: Vec::new() })
     }
 }

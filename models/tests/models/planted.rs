@@ -33,7 +33,7 @@ impl Planted {
         let folder = tempfile::tempdir().unwrap();
         let dataset = Dataset::open(&folder.path().join("planted.sqlite")).unwrap();
         let timed = |(event, n): (EventRecord, i64)| EventRecord {
-            time: Some(Time(1_700_000_000_000_000) + Duration(n * Duration::HOUR.0)),
+            time: Some(Time(1_700_000_000_000_000) + Duration(n * Duration::MINUTE.0)),
             ..event
         };
         dataset.record_events(events.into_iter().zip(0..).map(timed).collect()).unwrap();

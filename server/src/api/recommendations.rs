@@ -62,6 +62,22 @@ impl RecommendationService for Api {
         self.batches(request, |batch| batch.requests, |responses| v1::StreamPredictResponse { responses })
     }
 
+    async fn find_similar(&self, request: Request<v1::FindSimilarRequest>) -> Reply<v1::FindSimilarResponse> {
+        self.unary(request, |host, r| pipeline::similar(host, r)).await
+    }
+
+    type ExportVectorsStream = Replies<v1::ExportVectorsResponse>;
+
+    async fn export_vectors(&self, request: Request<v1::ExportVectorsRequest>) -> Reply<Self::ExportVectorsStream> {
+        let (api, page) = (self.clone(), self.blocking(|host| pipeline::vectors(host, request.into_inner())).await?);
+        let page = std::sync::Arc::new(page);
+        let pages = futures::stream::try_unfold(0, move |n| {
+            let (api, page) = (api.clone(), page.clone());
+            async move { Ok(api.blocking(move |_| page(n)).await?.map(|message| (message, n + 1))) }
+        });
+        Ok(Response::new(pages.boxed()))
+    }
+
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {
         self.unary(request, |host, r| pipeline::explain(host, r)).await
     }

@@ -88,6 +88,18 @@ pub enum Command {
         #[arg(long, allow_negative_numbers = true)]
         ceiling: Option<f64>,
     },
+    /// Print similar items, users or features, the users for an item, or an analogy, as CSV
+    #[command(
+        after_help = "Examples:\n  kindred similar item:cola\n  kindred similar item:cola --find users\n  kindred similar item:diet-cola item:lemonade --unlike item:cola"
+    )]
+    Similar(Similar),
+    /// Print a model's vectors, as CSV
+    Vectors {
+        kind: Things,
+        /// The model [default: the only one that ranks]
+        #[arg(long)]
+        model: Option<String>,
+    },
     /// Judge a model beside a baseline, by a time split or on given queries
     Evaluate(Evaluate),
     /// Show the features of a user, an item or the pair
@@ -301,6 +313,54 @@ pub struct Evaluate {
     pub listing: Listing,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Things {
+    Items,
+    Users,
+    Features,
+}
+
+impl From<Things> for v1::ThingKind {
+    fn from(things: Things) -> Self {
+        match things {
+            Things::Items => Self::Item,
+            Things::Users => Self::User,
+            Things::Features => Self::Feature,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Similar {
+    /// item:ID, user:ID or feature:NAME
+    #[arg(required = true, value_parser = thing)]
+    pub like: Vec<v1::Thing>,
+    /// Taken away from the others
+    #[arg(long, value_name = "THING", value_parser = thing)]
+    pub unlike: Vec<v1::Thing>,
+    /// What to find [default: the kind of the first]
+    #[arg(long)]
+    pub find: Option<Things>,
+    /// The model [default: the only one that ranks]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// How many to find
+    #[arg(short, default_value_t = 10)]
+    pub k: u32,
+    /// A SQL condition on items, or the start of features' names
+    #[arg(long)]
+    pub filter: Option<String>,
+}
+
+fn thing(text: &str) -> Result<v1::Thing, &'static str> {
+    let parsed = text.split_once(':').and_then(|(kind, id)| {
+        Some((v1::ThingKind::from_str_name(&format!("THING_KIND_{}", kind.to_uppercase()))?, id))
+    });
+    parsed
+        .map(|(kind, id)| v1::Thing { kind: kind.into(), id: id.into() })
+        .ok_or("write it as item:ID, user:ID or feature:NAME")
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

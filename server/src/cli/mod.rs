@@ -8,6 +8,7 @@ pub(crate) mod output;
 mod queries;
 mod schema;
 pub(crate) mod training;
+mod vectors;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -73,6 +74,8 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         Command::Predict { queries, floor, ceiling } => {
             answers::predict(&client().await?, queries, floor, ceiling, json).await
         }
+        Command::Similar(arguments) => vectors::similar(&client().await?, arguments, json).await,
+        Command::Vectors { kind, model } => vectors::export(&client().await?, model, kind.into(), json).await,
         Command::Evaluate(arguments) => training::evaluate(&client().await?, arguments, json).await,
         Command::Features { model, query, as_of } => {
             answers::features(&client().await?, model, query, as_of, json).await

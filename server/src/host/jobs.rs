@@ -166,14 +166,15 @@ fn train(hosted: &Hosted, job: &Running, recipe: Recipe, lifetime: Lifetime) -> 
     let stored = recipe.algorithm()?.fit(&recipe.settings, &training, &mut report)?;
     job.progress.report("storing", 0.98)?;
     // Loaded from its stored form, which proves that form whole before it replaces the model that serves.
-    let model = stored.load()?;
+    let (model, bytes) = rayon::join(|| stored.load(), || stored.to_bytes());
+    let model = model?;
     if lifetime == Lifetime::Server {
         model.prepare(&hosted.dataset.snapshot()?)?;
     }
     report.figures.insert("seconds".into(), started.elapsed().as_secs_f64());
     let card = Card { recipe, task: model.task(), report }.to_json()?;
     job.progress.check()?;
-    let record = hosted.dataset.complete_job(record, card, stored.to_bytes()?)?;
+    let record = hosted.dataset.complete_job(record, card, bytes?)?;
     if let Some(version) = record.version.filter(|_| lifetime == Lifetime::Server) {
         hosted.adopt(&record.model, version, model)?;
     }

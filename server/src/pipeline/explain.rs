@@ -6,7 +6,7 @@ use kindred_proto::v1::{self, ExplainRequest, ExplainResponse, ScoredItem};
 
 use super::predict::with_predictor;
 use super::rank::{Offered, rank};
-use super::recommend::recommend;
+use super::recommend::Listing;
 use super::{Address, Question, Target};
 use crate::host::Host;
 use crate::wire;
@@ -22,9 +22,11 @@ pub fn explain(host: &Host, ExplainRequest { dataset, request }: ExplainRequest)
         match request.ok_or_else(|| Error::invalid("request", "give recommend, rank or predict"))? {
             Request::Recommend(request) => {
                 let target = target(host, &dataset, &request)?;
-                let (response, asked, best) = recommend(request, &target)?;
+                let listing = Listing::new(request, &target)?;
+                let best = listing.retrieve(&target)?;
+                let response = listing.respond(&target, &best)?;
                 (
-                    of_items(&target, &asked.query, response.items, best.iter().map(|scored| scored.item.into()))?,
+                    of_items(&target, &listing.query, response.items, best.iter().map(|scored| scored.item.into()))?,
                     response.info,
                 )
             }

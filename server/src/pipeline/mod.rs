@@ -6,17 +6,22 @@ mod predict;
 mod rank;
 mod recommend;
 mod request;
+mod similar;
 
 use std::sync::Arc;
 
 pub use explain::explain;
 pub use features::features;
-use kindred_feature_store::{Result, Snapshot};
+use kindred_feature_store::{Error, Result, Snapshot};
 use kindred_models::Task;
 use rayon::prelude::*;
 pub use recommend::list_length;
+pub use similar::{similar, vectors};
 
 use crate::host::{Host, Hosted, Served};
+
+/// The most requests of a batch that one thread answers together.
+const CHUNK: usize = 128;
 
 /// The data and the model that a request is answered from.
 #[derive(Clone)]
@@ -47,12 +52,14 @@ impl Target {
 
 fn as_of(snapshot: Arc<Snapshot>, time: Option<prost_types::Timestamp>) -> Result<Arc<Snapshot>> {
     match crate::wire::time("as_of", time)? {
-        Some(_) if !snapshot.history.is_timed() => {
-            Err(kindred_feature_store::Error::Precondition("as_of: the events have no times".into()))
-        }
+        Some(_) if !snapshot.history.is_timed() => Err(Error::Precondition("as_of: the events have no times".into())),
         Some(time) => Ok(Arc::new(snapshot.before(time))),
         None => Ok(snapshot),
     }
+}
+
+fn placed(error: Error, position: usize) -> Error {
+    error.within(format_args!("requests[{position}]"))
 }
 
 /// A request that a model answers.
@@ -71,15 +78,32 @@ pub trait Question: Sized + Send + 'static {
 
     /// Answers on all cores. An error names its request by its position, counted from `first`.
     fn answer_all(host: &Host, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
-        let mut targets: Vec<Target> = Vec::with_capacity(questions.len());
-        for (n, question) in questions.iter().enumerate() {
-            let same = targets.last().filter(|_| questions[n - 1].address() == question.address()).cloned();
-            let found = same.map_or_else(|| Target::find(host, Self::TASK, question.address()), Ok);
-            targets.push(found.map_err(|error| error.within(format_args!("requests[{}]", first + n)))?);
+        let mut chunks: Vec<(usize, Target, Vec<Self>)> = Vec::new();
+        let longest = questions.len().div_ceil(rayon::current_num_threads()).min(CHUNK);
+        for (position, question) in (first..).zip(questions) {
+            let alike = chunks.last_mut().filter(|(.., chunk)| chunk[0].address() == question.address());
+            let target = match alike {
+                Some((.., chunk)) if chunk.len() < longest => {
+                    chunk.push(question);
+                    continue;
+                }
+                Some((_, target, _)) => target.clone(),
+                None => Target::find(host, Self::TASK, question.address()).map_err(|error| placed(error, position))?,
+            };
+            chunks.push((position, target, vec![question]));
         }
-        let answers = questions.into_par_iter().zip(&targets).enumerate().map(|(n, (question, target))| {
-            question.answer_from(target).map_err(|error| error.within(format_args!("requests[{}]", first + n)))
-        });
-        answers.collect::<Vec<_>>().into_iter().collect()
+        let answers = chunks
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|(first, target, chunk)| Self::answer_chunk(chunk, &target, first));
+        itertools::Itertools::flatten_ok(answers.collect::<Vec<_>>().into_iter()).collect()
+    }
+
+    /// Answers requests that share a target, on one thread.
+    fn answer_chunk(questions: Vec<Self>, target: &Target, first: usize) -> Result<Vec<Self::Answer>> {
+        (first..)
+            .zip(questions)
+            .map(|(n, question)| question.answer_from(target).map_err(|error| placed(error, n)))
+            .collect()
     }
 }

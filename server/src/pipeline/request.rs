@@ -89,7 +89,7 @@ impl Asked {
             context: conformed(snapshot, Scope::Event, "context", asker.context)?,
             user_attributes: conformed(snapshot, Scope::User, "user_attributes", asker.user_attributes)?,
             time: wire::time("time", asker.time)?,
-            hide_history: false,
+            ..Query::default()
         };
         query.context.retain(|_, value| !value.is_missing());
         let unknown_items = asker.history.len() + asker.cart.len() - query.history.len() - query.cart.len();

@@ -33,6 +33,8 @@ pub(super) struct Request {
 pub(super) struct Sampling {
     pub wanted: usize,
     pub horizon: Duration,
+    /// The share of requests, the earliest, that is passed over.
+    pub skipped: f64,
     pub seed: u64,
 }
 
@@ -40,8 +42,7 @@ impl Sampling {
     /// Requests in which something was chosen, each with its cut, in order of cut.
     pub fn requests(&self, lens: &Lens<'_>, occasions: &Occasions<'_>) -> Vec<(Time, Request)> {
         let mut openings = occasions.openings();
-        // The very first have no history to be ranked by.
-        openings.drain(..openings.len() / 50);
+        openings.drain(..(openings.len() as f64 * self.skipped) as usize);
         let chosen = favour_recent(openings.len(), self.wanted, self.wanted as f64 / 2.0, &mut random(self.seed, 0));
         let Some(&first_later) = chosen.get((chosen.len() as f64 * (1.0 - LATER_SHARE)) as usize) else {
             return Vec::new();

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use kindred_feature_store::features::{Fact, FeatureSet, Plan, Reader, Survey};
+use kindred_feature_store::features::{Fact, Feature, FeatureSet, Plan, Survey};
 use kindred_feature_store::schema::Scope;
-use kindred_feature_store::{Candidate, Duration, Index, ItemIx, ItemSet, Result, Snapshot, Time};
+use kindred_feature_store::{Candidate, Duration, Index, ItemIx, ItemSet, Query, Result, Snapshot, Time};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use super::Ranker;
 use super::requests::{Request, Sampling};
+use super::sources::{self, Sources};
 use crate::replay::{Occasions, sweep};
 use crate::seed::Random;
 use crate::trees::Examples;
@@ -35,6 +36,8 @@ pub(super) struct List {
 
 pub(super) struct Replayed {
     pub plan: Arc<Plan>,
+    /// The plan's features, and then the sources' columns.
+    pub features: Vec<Feature>,
     pub lists: Vec<List>,
     events: usize,
     /// How many chosen items retrieval was asked for, and how many it offered.
@@ -45,7 +48,7 @@ pub(super) struct Replayed {
 struct Births {
     /// In order of time.
     items: Vec<(Time, ItemIx)>,
-    /// The first `n * STRIDE` items, for each `n`.
+    /// The first `n * stride` items, for each `n`.
     prefixes: Vec<ItemSet>,
     stride: usize,
 }
@@ -85,32 +88,48 @@ impl Replayed {
         let survey = Survey::of(&lens, &facts);
         let plan = Arc::new(Plan::new(FeatureSet::derive(&lens, &selection, &survey)));
         let horizon = config.horizon.unwrap_or(survey.part(1.0 / 20.0).min(LONGEST_HORIZON));
-        let sampling = Sampling { wanted: config.rows / (NEGATIVES + 5), horizon, seed: config.seed };
+        // The very first requests have no history to be ranked by, and sources need most of it to be fitted to.
+        let skipped = if config.sources.is_empty() { 0.02 } else { 0.8 };
+        let sampling = Sampling { wanted: config.rows / (NEGATIVES + 5), horizon, skipped, seed: config.seed };
         let requests = sampling.requests(&lens, &Occasions::new(&lens, &facts, training.target.as_ref()));
+        let sources = match requests.first().filter(|_| !config.sources.is_empty()) {
+            Some((cut, _)) => {
+                let older = Training {
+                    snapshot: snapshot.before(*cut).into(),
+                    progress: progress.part(0.0, 0.5),
+                    ..training.clone()
+                };
+                Sources::load(&sources::fit(&config.sources, config.seed, &older)?)?
+            }
+            None => Sources::default(),
+        };
         let births = Births::new(snapshot, &facts, schema.timed);
         let has_attributes = schema.usable(Scope::Item).next().is_some();
 
         let visited = sweep(&plan, training, &facts, &requests, progress, |tallies, cut, request| {
             let (occasion, mut random) = (&request.occasion, request.random.clone());
             let reader = tallies.reader(&occasion.query)?;
-            let mut rows = |items, hides| list(&reader, cut, request, items, hides, &mut random);
+            let cut_off = Query { until: Some(cut), ..occasion.query.clone() };
+            let opinions = sources.opinions(snapshot, &cut_off)?;
+            let read = |candidates: &[Candidate<'_>]| opinions.extend(reader.rows(candidates), candidates);
+            let mut rows = |items, hides| list(&read, cut, request, items, hides, &mut random);
             if occasion.has_impressions {
                 return Ok((
-                    vec![rows(occasion.gains.iter().map(|(item, _)| *item).collect(), has_attributes)],
+                    vec![rows(occasion.gains.iter().map(|(item, _)| *item).collect(), has_attributes)?],
                     (0, 0),
                 ));
             }
             let existing = births.before(cut);
             let mut eligible = existing.clone();
             schema.remove_seen(snapshot, &occasion.query, schema.allow_seen, cut, &mut eligible);
-            let items = reader.candidates(&eligible, config.candidates, &[]);
+            let items = reader.candidates(&eligible, config.candidates, &opinions.offers(&eligible)?);
             let wanted = || occasion.chosen().filter(|&item| eligible.contains(item));
             let recall = (wanted().count(), wanted().filter(|item| items.contains(item)).count());
-            let mut lists = vec![rows(items, has_attributes)];
+            let mut lists = vec![rows(items, has_attributes)?];
             if has_attributes && occasion.chosen().any(|item| !existing.contains(item)) {
                 let mut new = births.before(request.end.min(occasion.began + horizon));
                 new.subtract(&existing);
-                lists.push(rows(reader.candidates(&new, config.candidates, &[]), false));
+                lists.push(rows(reader.candidates(&new, config.candidates, &opinions.offers(&new)?), false)?);
             }
             Ok((lists, recall))
         })?;
@@ -119,7 +138,13 @@ impl Replayed {
         let mut room = config.rows;
         let fits = |list: &&List| room.checked_sub(list.items.len()).map(|left| room = left).is_some();
         lists.drain(..lists.len() - lists.iter().rev().take_while(fits).count());
-        Ok(Self { plan, lists, events: facts.len(), recall })
+        Ok(Self {
+            features: plan.features.iter().cloned().chain(sources.features()).collect(),
+            plan,
+            lists,
+            events: facts.len(),
+            recall,
+        })
     }
 
     pub fn examples(&self, keep: impl Fn(&List) -> bool) -> Examples {
@@ -143,15 +168,13 @@ impl Replayed {
         report.figure("events", self.events as f64);
         report.figure("requests", self.lists.len() as f64);
         report.figure("rows", self.lists.iter().map(|list| list.items.len() as f64).sum());
-        report.figure("features", self.plan.width() as f64);
+        report.figure("features", self.features.len() as f64);
         report.figure("candidate_recall", self.recall.1 as f64 / self.recall.0 as f64);
     }
 
     pub fn export(self) -> TrainingRows {
-        let mut rows = TrainingRows {
-            features: self.plan.features.iter().map(|f| f.name.clone()).collect(),
-            ..Default::default()
-        };
+        let mut rows =
+            TrainingRows { features: self.features.iter().map(|f| f.name.clone()).collect(), ..Default::default() };
         for (request, list) in self.lists.into_iter().enumerate() {
             let origin = |(&item, &label)| RowOrigin { request, item: Some(item), label, ..list.origin.clone() };
             rows.origins.extend(list.items.iter().zip(&list.gains).map(origin));
@@ -163,13 +186,13 @@ impl Replayed {
 
 /// The rows of `items`, unless they hold nothing to learn. A chosen item that is not among them is not added.
 fn list(
-    reader: &Reader<'_>,
+    read: &dyn Fn(&[Candidate<'_>]) -> Result<Vec<f32>>,
     cut: Time,
     request: &Request,
     mut items: Vec<ItemIx>,
     hides: bool,
     random: &mut Random,
-) -> Option<List> {
+) -> Result<Option<List>> {
     let occasion = &request.occasion;
     let gain = |item: &ItemIx| {
         occasion.gains.binary_search_by_key(item, |(item, _)| *item).map_or(0.0, |n| occasion.gains[n].1)
@@ -183,11 +206,11 @@ fn list(
     });
     let gains = items.iter().map(gain).collect_vec();
     if gains.iter().all_equal() {
-        return None;
+        return Ok(None);
     }
     let hides = hides && random.random_bool(COLD_SHARE);
     let candidate = |&item: &ItemIx| Candidate { hide_history: hides && random.random_bool(COLD_SHARE), ..item.into() };
-    let values = reader.rows(&items.iter().map(candidate).collect_vec());
+    let values = read(&items.iter().map(candidate).collect_vec())?;
     let (query, altered) = (&occasion.query, request.altered || hides || !occasion.query.history.is_empty());
     let origin = RowOrigin {
         request: 0,
@@ -199,5 +222,5 @@ fn list(
         altered,
         label: 0.0,
     };
-    Some(List { origin, is_later: request.is_later, items, gains, values })
+    Ok(Some(List { origin, is_later: request.is_later, items, gains, values }))
 }

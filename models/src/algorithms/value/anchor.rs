@@ -5,7 +5,7 @@ use kindred_feature_store::features::{Aggregate, Direct, Entity, Feature, Plan, 
 use serde::{Deserialize, Serialize};
 
 use super::rows::{Row, Subject};
-use super::scale::Scale;
+use crate::scale::Scale;
 
 /// The most features of a subject's past that are tried in turn for a starting value.
 const FALLBACKS: usize = 4;

@@ -8,21 +8,20 @@
 mod anchor;
 
 mod rows;
-mod scale;
 mod stage;
 
 use std::sync::Arc;
 
+use crate::scale::Scale;
 use kindred_feature_store::features::{FeatureSet, LiveTallies, Plan};
 use kindred_feature_store::schema::ValueMeaning;
 use kindred_feature_store::{Candidate, Duration, Query, Result, Snapshot, widen};
 use rows::{Replayed, Subject};
-use scale::Scale;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stage::Stage;
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, check_iterations, check_range};
 use crate::{Bounds, Capabilities, Estimate, Explanation, Predictor, Report, Serving, Training, TrainingRows};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -78,12 +77,11 @@ pub struct Fitted {
 impl Algorithm for Value {
     const NAME: &'static str = "value";
     const SUMMARY: &'static str = "A price or other amount, as a median with an 80% interval.";
-    const CAPABILITIES: Capabilities = Capabilities { ranks: false, ..Capabilities::ALL };
+    const CAPABILITIES: Capabilities = Capabilities { ranks: false, ..Capabilities::TREES };
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
-        check_range("iterations", self.iterations, 1..=100_000)?;
-        check_range("tolerance", self.tolerance, 0.0..=1.0)?;
+        check_iterations(self.iterations, self.tolerance)?;
         check_range("learning_rate", self.learning_rate, 1e-4..=1.0)?;
         check_range("depth", self.depth, 1..=12)?;
         check_range("rows", self.rows, 1_000..=20_000_000)?;

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Value;
-use super::scale::Scale;
 use crate::replay::{favour_recent, query_of, sweep};
+use crate::scale::Scale;
 use crate::seed::random;
 use crate::{Progress, RowOrigin, Task, Training, TrainingRows};
 

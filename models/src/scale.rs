@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// The scale on which values are modelled. It keeps predictions positive where the targets are.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Scale {
+pub(crate) enum Scale {
     Log,
     /// For targets that reach zero.
     LogOfOneMore,

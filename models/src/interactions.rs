@@ -1,0 +1,201 @@
+//! Events as a sparse matrix of owners by items. An owner is a user or, for events without one, a group.
+
+use itertools::Itertools;
+use kindred_feature_store::features::{Fact, Lens, Selection};
+use kindred_feature_store::schema::{GroupKind, Schema, ValueMeaning};
+use kindred_feature_store::{Error, EventIx, GroupIx, Index, Query, Result, Snapshot, Time, UserIx};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::maths::{Entry, Sparse};
+use crate::{Task, Training};
+
+/// To have rated something at all shows interest, so a preference starts this far above a rating's own strength.
+const INTEREST: f32 = 0.4;
+
+/// What a cell holds.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Cell {
+    /// The sum of the events' weights. A dislike makes it negative.
+    Weight,
+    /// log2(1 + that sum), so that one plain event is 1 and a habit does not drown the rest.
+    Preference,
+    /// The sum of the events' weights times their quantities.
+    Quantity,
+    /// The latest value. Events without one are left out.
+    Rating,
+}
+
+/// How events become cells, in training and in serving alike.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Signal {
+    schema: Schema,
+    selection: Selection,
+    cell: Cell,
+    /// The stated value of an item in a request's `history` or cart.
+    stated: f32,
+}
+
+/// The matrix, whose first rows are the dataset's users in order.
+pub(crate) struct Interactions {
+    pub signal: Signal,
+    pub matrix: Sparse,
+    pub trained: Trained,
+}
+
+/// Tells which users' histories are as training saw them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Trained {
+    /// For each user, the number of its events and the sum of their indices.
+    #[serde(with = "crate::maths::bytes")]
+    marks: Vec<[u32; 2]>,
+}
+
+fn mark(events: impl Iterator<Item = EventIx>) -> [u32; 2] {
+    events.fold([0, 0], |[count, sum], index| [count + 1, sum.wrapping_add(index.get() as u32)])
+}
+
+impl Trained {
+    pub fn users(&self) -> usize {
+        self.marks.len()
+    }
+
+    /// The request's user, if the request adds nothing to the history that training saw.
+    pub fn unchanged_user(&self, snapshot: &Snapshot, query: &Query) -> Option<UserIx> {
+        let is_plain =
+            query.history.is_empty() && query.cart.is_empty() && !query.hide_history && query.until.is_none();
+        let user = query.user.filter(|_| is_plain)?;
+        (*self.marks.get(user.get())? == mark(snapshot.history.visible(snapshot.history.of_user(user)))).then_some(user)
+    }
+}
+
+impl Signal {
+    pub fn new(training: &Training, cell: Cell) -> Result<Self> {
+        if cell == Cell::Rating && training.schema.value.is_none() {
+            return Err(Error::Precondition("ratings are needed, and the events have no `value` column".into()));
+        }
+        let stated = if cell == Cell::Rating { training.schema.value_range.1 } else { 1.0 };
+        Ok(Self { schema: training.schema.clone(), selection: training.selection(Task::Ranking), cell, stated })
+    }
+
+    pub fn lens<'a>(&'a self, snapshot: &'a Snapshot) -> Result<Lens<'a>> {
+        Lens::new(snapshot, &self.schema, &self.selection)
+    }
+
+    /// What one event adds to its cell. `None` for an impression.
+    pub fn amount(&self, fact: &Fact) -> Option<f32> {
+        let value = Some(fact.event.value).filter(|value| !value.is_nan());
+        match (self.cell, self.schema.value, value) {
+            (Cell::Rating, ..) => value,
+            _ if fact.weight == 0.0 => None,
+            _ if fact.weight < 0.0 => Some(fact.weight),
+            (Cell::Weight | Cell::Preference, Some(ValueMeaning::Rating), Some(_)) => {
+                Some(fact.strength + INTEREST * fact.weight)
+            }
+            (Cell::Quantity, Some(ValueMeaning::Rating | ValueMeaning::Quantity), Some(value)) => {
+                Some(fact.weight * value)
+            }
+            _ => Some(fact.strength),
+        }
+    }
+
+    /// `events` are in order of time, each with its item's position and its amount.
+    pub fn cells(&self, mut events: Vec<Entry>) -> Vec<Entry> {
+        if self.cell == Cell::Rating {
+            events.reverse();
+            events.sort_by_key(|entry| entry.index);
+            events.dedup_by_key(|entry| entry.index);
+            return events;
+        }
+        let mut cells = Entry::merged(events);
+        cells.retain(|cell| cell.value != 0.0);
+        if self.cell == Cell::Preference {
+            cells
+                .iter_mut()
+                .filter(|cell| cell.value != 1.0)
+                .for_each(|cell| cell.value = (1.0 + cell.value.abs()).log2().copysign(cell.value));
+        }
+        cells
+    }
+
+    fn entry(&self, fact: &Fact) -> Option<Entry> {
+        Some(Entry::new(fact.event.item?.get(), self.amount(fact)?))
+    }
+
+    /// The facts of a request's own history, in order of time.
+    pub fn own_facts(&self, snapshot: &Snapshot, query: &Query) -> Result<Vec<Fact>> {
+        let lens = self.lens(snapshot)?;
+        Ok(lens.facts_among(snapshot.own_events(query), lens.end().min(query.until.unwrap_or(Time::MAX))))
+    }
+
+    /// The row of a request's history and cart, without items from `columns` on.
+    ///
+    /// With `recency`, an event's amount falls toward a floor as more come after it, halving its distance every so many.
+    pub fn row(&self, snapshot: &Snapshot, query: &Query, columns: usize, recency: Option<f32>) -> Result<Vec<Entry>> {
+        const FLOOR: f32 = 0.2;
+        let facts = self.own_facts(snapshot, query)?;
+        let stored = facts.iter().filter_map(|fact| Some((Some(fact.time()), self.entry(fact)?)));
+        let stated = query.history.iter().chain(&query.cart).map(|item| (None, Entry::new(item.get(), self.stated)));
+        let mut events = stored.chain(stated).collect_vec();
+        if let Some(half_life) = recency.filter(|half_life| *half_life > 0.0) {
+            let moments = events.chunk_by_mut(|a, b| a.0.is_some() && a.0 == b.0).rev();
+            for (moment, steps) in moments.zip(0u32..) {
+                let weight = FLOOR + (1.0 - FLOOR) * (-(steps as f32) / half_life).exp2();
+                moment.iter_mut().for_each(|(_, entry)| entry.value *= weight);
+            }
+        }
+        Ok(self.cells(events.into_iter().map(|(_, entry)| entry).filter(|entry| entry.at() < columns).collect()))
+    }
+}
+
+impl Interactions {
+    pub fn new(training: &Training, cell: Cell) -> Result<Self> {
+        training.progress.report("counting", 0.0)?;
+        let (signal, snapshot) = (Signal::new(training, cell)?, &*training.snapshot);
+        let (lens, history) = (signal.lens(snapshot)?, &snapshot.history);
+        let row = |facts: &[Fact]| signal.cells(facts.iter().filter_map(|fact| signal.entry(fact)).collect());
+        let of_user = |user| {
+            let events = history.visible(history.of_user(UserIx::new(user))).collect_vec();
+            (row(&lens.facts_among(events.iter().rev().copied(), lens.end())), mark(events.into_iter()))
+        };
+        let (mut rows, marks): (Vec<_>, Vec<_>) = (0..snapshot.users.ids.len()).into_par_iter().map(of_user).unzip();
+        if marks.iter().map(|[count, _]| *count as usize).sum::<usize>() < history.len() {
+            let anonymous = |&index: &EventIx| history.get(index).is_some_and(|event| event.user.is_none());
+            let of_group =
+                |group| row(&lens.facts_among(history.of_group(GroupIx::new(group)).filter(anonymous), lens.end()));
+            rows.par_extend((0..snapshot.groups.len()).into_par_iter().map(of_group).filter(|row| !row.is_empty()));
+        }
+        let matrix = Sparse::from_rows(snapshot.items.ids.len(), rows);
+        if matrix.entries().is_empty() {
+            training.facts(&signal.selection)?;
+            return Err(Error::Precondition("no event with an item and some weight has a `user` or a `group`".into()));
+        }
+        Ok(Self { signal, matrix, trained: Trained { marks } })
+    }
+
+    pub fn describe(&self, report: &mut crate::Report) {
+        report.figure("rows", self.matrix.rows() as f64);
+        report.figure("items", self.matrix.columns() as f64);
+        report.figure("cells", self.matrix.entries().len() as f64);
+    }
+
+    /// The mean number of items in a row that has any.
+    pub fn typical_history(&self) -> f32 {
+        self.matrix.entries().len() as f32 / self.matrix.iter().filter(|row| !row.is_empty()).count() as f32
+    }
+
+    /// Whether owners come back to the same items over a long time, so that how often says more than how lately.
+    pub fn has_habits(&self) -> bool {
+        self.signal.schema.allow_seen && self.signal.schema.group != Some(GroupKind::Session)
+    }
+
+    /// The half-life, in events, of a request's history. Zero is none.
+    pub fn default_recency(&self) -> f32 {
+        if self.has_habits() { 0.0 } else { 5.0 }
+    }
+
+    /// The numbers in a factor model of this matrix.
+    pub fn factor_count(&self, factors: usize) -> f64 {
+        (self.matrix.rows() + self.matrix.columns()) as f64 * factors as f64
+    }
+}

@@ -1,0 +1,175 @@
+use bytemuck::{Pod, Zeroable};
+use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
+use faer::linalg::matmul::{matmul, triangular};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
+use kindred_feature_store::{Error, Result};
+use rand::RngExt;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::simd::LANES;
+use crate::seed::random;
+
+/// Rows that one thread works on at a time. So many rows of factors stay in its cache.
+pub const BLOCK_ROWS: usize = 128;
+const GRAM_ROWS: usize = 2_048;
+
+/// One cache line.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([f32; LANES]);
+
+/// A row-major matrix whose rows are padded with zeros to whole cache lines.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Dense {
+    columns: usize,
+    #[serde(with = "super::bytes")]
+    lines: Vec<Line>,
+}
+
+pub fn as_matrix(rows: &[f32], width: usize) -> MatRef<'_, f32> {
+    MatRef::from_row_major_slice(rows, rows.len() / width, width)
+}
+
+pub fn as_matrix_mut(rows: &mut [f32], width: usize) -> MatMut<'_, f32> {
+    let count = rows.len() / width;
+    MatMut::from_row_major_slice_mut(rows, count, width)
+}
+
+impl Dense {
+    pub fn zeros(rows: usize, columns: usize) -> Self {
+        Self { columns, lines: bytemuck::zeroed_vec(rows * columns.max(1).div_ceil(LANES)) }
+    }
+
+    /// `fill` gets each row's position and its columns.
+    pub fn from_rows(rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Self {
+        let mut matrix = Self::zeros(rows, columns);
+        let width = matrix.width();
+        matrix
+            .values_mut()
+            .par_chunks_mut(width)
+            .with_min_len(BLOCK_ROWS)
+            .enumerate()
+            .for_each(|(n, row)| fill(n, &mut row[..columns]));
+        matrix
+    }
+
+    /// Uniform between `low` and `high`.
+    pub fn random(rows: usize, columns: usize, (low, high): (f32, f32), seed: u64) -> Self {
+        Self::from_rows(rows, columns, |n, row| {
+            let mut random = random(seed, n);
+            row.fill_with(|| low + (high - low) * random.random::<f32>());
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.values().len() / self.width()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The length of a row with its padding.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.columns.max(1).next_multiple_of(LANES)
+    }
+
+    #[inline(always)]
+    pub fn values(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.lines)
+    }
+
+    #[inline(always)]
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        bytemuck::cast_slice_mut(&mut self.lines)
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.values()[row * self.width()..][..self.width()]
+    }
+
+    #[inline(always)]
+    pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
+        let width = self.width();
+        &mut self.values_mut()[row * width..][..width]
+    }
+
+    pub fn get(&self, row: usize) -> Option<&[f32]> {
+        self.values().get(row * self.width()..(row + 1) * self.width())
+    }
+
+    /// Each block of rows, with the position of its first.
+    pub fn blocks_mut(&mut self) -> impl IndexedParallelIterator<Item = (usize, &mut [f32])> {
+        let length = BLOCK_ROWS * self.width();
+        self.values_mut().par_chunks_mut(length).with_max_len(4).enumerate().map(|(n, block)| (n * BLOCK_ROWS, block))
+    }
+
+    /// The transpose times the matrix.
+    pub fn gram(&self) -> Self {
+        let width = self.width();
+        let of_part = |part: &[f32]| {
+            let (mut gram, part) = (Mat::<f32>::zeros(width, width), as_matrix(part, width));
+            triangular::matmul(
+                &mut gram,
+                TriangularLower,
+                Accum::Replace,
+                part.transpose(),
+                Rectangular,
+                part,
+                Rectangular,
+                1.0,
+                Par::Seq,
+            );
+            gram
+        };
+        let part_rows = GRAM_ROWS.max(self.rows().div_ceil(64));
+        let parts: Vec<_> = self.values().par_chunks(part_rows * width).map(of_part).collect();
+        let sum = parts.into_iter().fold(Mat::zeros(width, width), |sum, part| sum + part);
+        Self::from_rows(width, self.columns, |i, row| {
+            row.iter_mut().enumerate().for_each(|(j, cell)| *cell = sum[(i.max(j), i.min(j))])
+        })
+    }
+
+    /// Multiplies by a square matrix as wide as a padded row.
+    pub fn transform(&mut self, by: MatRef<'_, f32>) {
+        let width = self.width();
+        self.blocks_mut()
+            .for_each_init(Vec::new, |scratch, (_, block)| Self::transform_block(block, width, by, scratch));
+    }
+
+    pub fn transform_block(block: &mut [f32], width: usize, by: MatRef<'_, f32>, scratch: &mut Vec<f32>) {
+        block.clone_into(scratch);
+        matmul(as_matrix_mut(block, width), Accum::Replace, as_matrix(scratch, width), by, 1.0, Par::Seq);
+    }
+
+    pub fn check_finite(&self) -> Result<()> {
+        let is_finite = |part: &[f32]| part.iter().fold(true, |all, value| all & value.is_finite());
+        if self.values().par_chunks(1 << 16).all(is_finite) { Ok(()) } else { Err(diverged()) }
+    }
+}
+
+pub fn diverged() -> Error {
+    Error::Precondition("training diverged, leaving numbers that are not finite: raise the regularization".into())
+}
+
+/// A Gram matrix's eigenvalues, largest first, and its eigenvectors as columns. Padding stays where it is.
+pub fn eigen(gram: &Dense) -> Result<(Vec<f32>, Mat<f32>)> {
+    gram.check_finite()?;
+    let (size, width) = (gram.columns(), gram.width());
+    let exact = Mat::<f64>::from_fn(size, size, |i, j| gram.row(i)[j].into());
+    let (mut values, mut vectors) = (faer::diag::Diag::<f64>::zeros(size), Mat::<f64>::zeros(size, size));
+    use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+    let scratch = self_adjoint_evd_scratch::<f64>(size, ComputeEigenvectors::Yes, Par::Seq, Default::default());
+    let mut scratch = faer::dyn_stack::MemBuffer::new(scratch);
+    let stack = faer::dyn_stack::MemStack::new(&mut scratch);
+    self_adjoint_evd(exact.as_ref(), values.as_mut(), Some(vectors.as_mut()), Par::Seq, stack, Default::default())
+        .map_err(|_| diverged())?;
+    let values = (0..width).map(|j| if j < size { values[size - 1 - j].max(0.0) as f32 } else { 0.0 }).collect();
+    Ok((
+        values,
+        Mat::from_fn(width, width, |i, j| if i < size && j < size { vectors[(i, size - 1 - j)] as f32 } else { 0.0 }),
+    ))
+}

@@ -1,0 +1,169 @@
+use bytemuck::{Pod, Zeroable};
+use kindred_feature_store::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Dense;
+use super::simd::{self, kernel};
+
+/// Rows are fetched this many entries before they are needed.
+const PREFETCH_AHEAD: usize = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    pub index: u32,
+    pub value: f32,
+}
+
+impl Entry {
+    pub fn new(index: usize, value: f32) -> Self {
+        Self { index: index as u32, value }
+    }
+
+    #[inline(always)]
+    pub fn at(self) -> usize {
+        self.index as usize
+    }
+
+    /// Adds up the entries that share an index, and orders them by it.
+    pub fn merged(mut entries: Vec<Self>) -> Vec<Self> {
+        entries.sort_by_key(|entry| entry.index);
+        entries.dedup_by(|next, kept| (next.index == kept.index).then(|| kept.value += next.value).is_some());
+        entries
+    }
+}
+
+/// Compressed sparse rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sparse {
+    columns: usize,
+    #[serde(with = "super::bytes")]
+    starts: Vec<u64>,
+    #[serde(with = "super::bytes")]
+    entries: Vec<Entry>,
+}
+
+impl Sparse {
+    pub fn from_rows(columns: usize, rows: impl IntoIterator<Item = impl AsRef<[Entry]>>) -> Self {
+        let rows: Vec<_> = rows.into_iter().collect();
+        let entries = Vec::with_capacity(rows.iter().map(|row| row.as_ref().len()).sum());
+        let mut matrix = Self { columns, starts: vec![0], entries };
+        for row in rows {
+            matrix.entries.extend_from_slice(row.as_ref());
+            matrix.starts.push(matrix.entries.len() as u64);
+        }
+        matrix
+    }
+
+    pub fn rows(&self) -> usize {
+        self.starts.len().saturating_sub(1)
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Empty past the last row.
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &[Entry] {
+        match self.starts.get(row..row + 2) {
+            Some(&[start, end]) => &self.entries[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    /// A row and all that follow it, for a kernel to look ahead into.
+    #[inline(always)]
+    pub fn onward(&self, row: usize) -> &[Entry] {
+        &self.entries[self.starts[row] as usize..]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[Entry]> {
+        (0..self.rows()).map(|row| self.row(row))
+    }
+
+    /// Replaces each value, given its row and its entry.
+    pub fn map(mut self, value: impl Fn(usize, Entry) -> f32) -> Self {
+        for (row, range) in self.starts.windows(2).enumerate() {
+            self.entries[range[0] as usize..range[1] as usize]
+                .iter_mut()
+                .for_each(|entry| entry.value = value(row, *entry));
+        }
+        self
+    }
+
+    pub fn column_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.columns];
+        self.entries.iter().for_each(|entry| counts[entry.at()] += 1);
+        counts
+    }
+
+    pub fn transpose(&self) -> Self {
+        let ends = self.column_counts().into_iter().scan(0, |end, count| {
+            *end += u64::from(count);
+            Some(*end)
+        });
+        let starts: Vec<u64> = std::iter::once(0).chain(ends).collect();
+        let (mut next, mut entries) = (starts.clone(), bytemuck::zeroed_vec(self.entries.len()));
+        for (row, held) in self.iter().enumerate() {
+            for entry in held {
+                entries[next[entry.at()] as usize] = Entry::new(row, entry.value);
+                next[entry.at()] += 1;
+            }
+        }
+        Self { columns: self.rows(), starts, entries }
+    }
+
+    pub fn times(&self, dense: &Dense) -> Dense {
+        let mut product = Dense::zeros(self.rows(), dense.columns());
+        product.blocks_mut().for_each(|(first, block)| add_product(self, first, dense, block));
+        product
+    }
+
+    pub fn check_finite(&self) -> Result<()> {
+        if self.entries.par_iter().all(|entry| entry.value.is_finite()) {
+            Ok(())
+        } else {
+            Err(super::dense::diverged())
+        }
+    }
+
+    /// Adds to `block` the product with `dense` of the rows from `first` on.
+    pub fn add_product(&self, first: usize, dense: &Dense, block: &mut [f32]) {
+        add_product(self, first, dense, block);
+    }
+}
+
+/// Fetches the rows that the four entries well after `position` will need.
+#[inline(always)]
+pub fn prefetch_ahead(onward: &[Entry], position: usize, dense: &Dense) {
+    for entry in onward.get(position + PREFETCH_AHEAD..position + PREFETCH_AHEAD + 4).unwrap_or_default() {
+        simd::prefetch(dense.row(entry.at()));
+    }
+}
+
+/// The rows of `dense` that four entries name.
+#[inline(always)]
+pub fn four_rows<'a>(entries: &[Entry; 4], dense: &'a Dense) -> [&'a [f32]; 4] {
+    [dense.row(entries[0].at()), dense.row(entries[1].at()), dense.row(entries[2].at()), dense.row(entries[3].at())]
+}
+
+kernel! {
+    fn add_product<'a>(simd, sparse: &'a Sparse, first: usize, dense: &'a Dense, block: &'a mut [f32]) -> () {
+        for (row, sum) in (first..).zip(block.chunks_exact_mut(dense.width())) {
+            let (fours, rest) = sparse.row(row).as_chunks::<4>();
+            for (n, four) in fours.iter().enumerate() {
+                prefetch_ahead(sparse.onward(row), 4 * n, dense);
+                simd::add_all(simd, sum, [four[0].value, four[1].value, four[2].value, four[3].value], four_rows(four, dense));
+            }
+            for entry in rest {
+                simd::add(simd, sum, entry.value, dense.row(entry.at()));
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Scores that are the dot product of a request's vector with an item's.
+//!
+//! Items are kept in order of length. No item can score more than the two lengths' product, so an exact search stops
+//! at the first one that is too short to enter the list.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, Par};
+use itertools::Itertools;
+use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Embeddings;
+use crate::interactions::Trained;
+use crate::maths::simd::{self, dot_product, kernel};
+use crate::maths::{Dense, as_matrix, as_matrix_mut};
+use crate::{Retrieval, Scorer, Serving};
+
+/// Items scored at a time. With a batch's vectors, they and their scores stay in the cache.
+const TILE: usize = 512;
+/// Fewer requests than this are scored one by one, and more by a matrix product.
+const BATCH: usize = 6;
+/// Rounding may put a matrix product's score this share of the lengths' product below the plain one.
+const SLACK: f32 = 1e-5;
+
+/// The vectors of a model.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Factors {
+    /// A row for each user that training knew.
+    pub users: Dense,
+    pub items: Dense,
+    /// The vector of a request of which nothing is known.
+    pub typical: Vec<f32>,
+    /// The leading columns that describe taste. Any others carry biases.
+    pub latent: usize,
+}
+
+impl Factors {
+    /// `owners` has a row for each of `users`, and may have more after them.
+    pub fn new(owners: &Dense, users: usize, items: Dense, latent: usize) -> Result<Self> {
+        owners.check_finite().and(items.check_finite())?;
+        let mut typical = vec![0.0; owners.width()];
+        for row in owners.values().chunks(owners.width()) {
+            typical.iter_mut().zip(row).for_each(|(mean, value)| *mean += value / owners.rows() as f32);
+        }
+        let users =
+            Dense::from_rows(users, owners.columns(), |n, row| row.copy_from_slice(&owners.row(n)[..row.len()]));
+        Ok(Self { users, items, typical, latent })
+    }
+
+    /// A user's stored vector while its history is as training saw it. Otherwise what `fold_in` makes of the
+    /// request's history or, if that is empty, the typical vector.
+    pub fn stored_or_folded(
+        &self,
+        trained: &Trained,
+        snapshot: &Snapshot,
+        query: &Query,
+        fold_in: impl FnOnce() -> Result<Option<Vec<f32>>>,
+    ) -> Result<Cow<'_, [f32]>> {
+        let stored = trained.unchanged_user(snapshot, query).map(|user| self.users.row(user.get()));
+        Ok(match stored.filter(|vector| vector[..self.latent].iter().any(|value| *value != 0.0)) {
+            Some(vector) => Cow::Borrowed(vector),
+            None => fold_in()?.map_or(Cow::Borrowed(&self.typical), Cow::Owned),
+        })
+    }
+}
+
+/// What differs between factor models: how a request, and an item that training did not see, get their vectors.
+pub(crate) trait Embedder: Send + Sync + 'static {
+    fn factors(&self) -> &Factors;
+
+    /// As wide as a padded row.
+    fn request(&self, snapshot: &Snapshot, query: &Query) -> Result<Cow<'_, [f32]>>;
+
+    /// The vector of an item that is new or described in the request, if attributes can give one.
+    fn described_item(&self, _snapshot: &Snapshot, _candidate: &Candidate<'_>) -> Option<Vec<f32>> {
+        None
+    }
+
+    /// Attributes' names, and a row for each.
+    fn features(&self) -> Option<(&[String], &Dense)> {
+        None
+    }
+}
+
+pub(crate) struct FactorScorer<E> {
+    pub(super) embedder: E,
+    /// Longest first.
+    order: Vec<(ItemIx, f32)>,
+    /// The vectors of items that are newer than the model, as of a sequence number.
+    late: Mutex<Option<(u64, Arc<Vec<Vec<f32>>>)>>,
+}
+
+impl<E: Embedder> FactorScorer<E> {
+    pub fn serving(embedder: E) -> Serving {
+        let items = &embedder.factors().items;
+        let length = |n| (ItemIx::new(n), dot_product(items.row(n), items.row(n)).sqrt());
+        let mut order: Vec<_> = (0..items.rows()).into_par_iter().map(length).collect();
+        order.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        Serving::Scorer(Box::new(Self { embedder, order, late: Mutex::default() }))
+    }
+
+    /// `None` is a vector of zeros.
+    pub(super) fn item(&self, snapshot: &Snapshot, candidate: &Candidate<'_>) -> Option<Cow<'_, [f32]>> {
+        let stored = candidate.item.and_then(|item| self.embedder.factors().items.get(item.get()));
+        let described = (stored.is_none() || candidate.attributes.is_some())
+            .then(|| self.embedder.described_item(snapshot, candidate));
+        described.flatten().map(Cow::Owned).or(stored.map(Cow::Borrowed))
+    }
+
+    fn late_items(&self, snapshot: &Snapshot) -> Arc<Vec<Vec<f32>>> {
+        let mut late = self.late.lock();
+        if let Some((_, vectors)) = late.as_ref().filter(|(sequence, _)| *sequence == snapshot.sequence) {
+            return vectors.clone();
+        }
+        let vector = |n| self.embedder.described_item(snapshot, &ItemIx::new(n).into()).unwrap_or_default();
+        late.insert((snapshot.sequence, Arc::new((self.order.len()..snapshot.items.ids.len()).map(vector).collect())))
+            .1
+            .clone()
+    }
+}
+
+/// One request's search.
+struct Search<'a> {
+    vector: Cow<'a, [f32]>,
+    length: f32,
+    eligible: &'a ItemSet,
+    best: TopK,
+}
+
+kernel! {
+    fn scan<'a>(simd, items: &'a Dense, tile: &'a [(ItemIx, f32)], vector: &'a [f32], eligible: &'a ItemSet, best: &'a mut TopK) -> () {
+        for (n, &(item, _)) in tile.iter().enumerate() {
+            if let Some(&(ahead, _)) = tile.get(n + 8).filter(|(ahead, _)| eligible.contains(*ahead)) {
+                simd::prefetch(items.row(ahead.get()));
+            }
+            if eligible.contains(item) {
+                best.offer(item, simd::dot(simd, vector, items.row(item.get())));
+            }
+        }
+    }
+}
+
+kernel! {
+    /// Scores again, the plain way, the items whose `rough` score may enter, so that a batch answers as one call does.
+    fn rescore<'a>(simd, items: &'a Dense, tile: &'a [(ItemIx, f32)], rough: &'a [f32], search: (&'a [f32], f32, &'a ItemSet), best: &'a mut TopK) -> () {
+        let (vector, slack, eligible) = search;
+        for (tile, rough) in tile.chunks(simd::LANES).zip(rough.chunks(simd::LANES)) {
+            let floor = best.floor() - slack;
+            if rough.iter().fold(false, |any, &score| any | (score >= floor)) {
+                for (&(item, _), _) in tile.iter().zip(rough).filter(|((item, _), score)| **score >= floor && eligible.contains(*item)) {
+                    best.offer(item, simd::dot(simd, vector, items.row(item.get())));
+                }
+            }
+        }
+    }
+}
+
+impl<E: Embedder> Scorer for FactorScorer<E> {
+    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let vector = self.embedder.request(snapshot, query)?;
+        Ok(candidates
+            .iter()
+            .map(|candidate| self.item(snapshot, candidate).map_or(0.0, |item| dot_product(&vector, &item)))
+            .collect())
+    }
+
+    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        Ok(self.retrieve_all(snapshot, &[Retrieval { query, eligible, k }])?.concat())
+    }
+
+    fn retrieve_all(&self, snapshot: &Arc<Snapshot>, requests: &[Retrieval<'_>]) -> Result<Vec<Vec<Scored>>> {
+        let (items, late) = (&self.embedder.factors().items, self.late_items(snapshot));
+        let searches = requests.iter().map(|request| {
+            let (vector, mut best) = (self.embedder.request(snapshot, request.query)?, TopK::new(request.k));
+            let eligible =
+                (self.order.len()..).map(ItemIx::new).zip(&*late).filter(|(item, _)| request.eligible.contains(*item));
+            eligible
+                .for_each(|(item, own)| best.offer(item, if own.is_empty() { 0.0 } else { dot_product(&vector, own) }));
+            Ok(Search { length: dot_product(&vector, &vector).sqrt(), vector, eligible: request.eligible, best })
+        });
+        let mut searches: Vec<Search<'_>> = searches.collect::<Result<_>>()?;
+        let (width, mut open) = (items.width(), searches.iter_mut().collect_vec());
+        let [mut vectors, mut tile_rows, mut scores] = [const { Vec::new() }; 3];
+        for tile in self.order.chunks(TILE) {
+            open.retain(|search| search.length * tile[0].1 * (1.0 + SLACK) >= search.best.floor());
+            if open.len() < BATCH {
+                open.iter_mut().for_each(|search| scan(items, tile, &search.vector, search.eligible, &mut search.best));
+                continue;
+            }
+            if vectors.len() != open.len() * width {
+                vectors = open.iter().map(|search| &*search.vector).collect_vec().concat();
+            }
+            tile_rows.clear();
+            tile.iter().for_each(|(item, _)| tile_rows.extend_from_slice(items.row(item.get())));
+            scores.resize(open.len() * tile.len(), 0.0);
+            let transposed = as_matrix(&tile_rows, width).transpose();
+            matmul(
+                as_matrix_mut(&mut scores, tile.len()),
+                Accum::Replace,
+                as_matrix(&vectors, width),
+                transposed,
+                1.0,
+                Par::Seq,
+            );
+            for (search, rough) in open.iter_mut().zip(scores.chunks(tile.len())) {
+                rescore(
+                    items,
+                    tile,
+                    rough,
+                    (&search.vector, SLACK * search.length * tile[0].1, search.eligible),
+                    &mut search.best,
+                );
+            }
+        }
+        Ok(searches.into_iter().map(|search| search.best.into_sorted()).collect())
+    }
+
+    fn embeddings(&self) -> Option<&dyn Embeddings> {
+        Some(self)
+    }
+}

@@ -1,0 +1,57 @@
+//! Scores that spread from a request's history along weights between items.
+
+use std::sync::Arc;
+
+use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
+
+use crate::maths::Sparse;
+use crate::{Scorer, Serving};
+
+/// What differs between neighbourhood models.
+pub(crate) trait Spreading: Send + Sync + 'static {
+    /// Adds a request's scores, which has a place for each item that training knew.
+    fn spread(&self, snapshot: &Snapshot, query: &Query, scores: &mut [f32]) -> Result<()>;
+
+    /// See [`popularity`].
+    fn popularity(&self) -> &[f32];
+}
+
+/// A score for each item that is too small to matter except among items that nothing else tells apart.
+pub(crate) fn popularity(matrix: &Sparse) -> Vec<f32> {
+    matrix.column_counts().into_iter().map(|count| 1e-9 * count as f32 / matrix.rows() as f32).collect()
+}
+
+pub(crate) struct WeightScorer<S>(S);
+
+impl<S: Spreading> WeightScorer<S> {
+    pub fn serving(spreading: S) -> Serving {
+        Serving::Scorer(Box::new(Self(spreading)))
+    }
+
+    fn scores(&self, snapshot: &Snapshot, query: &Query) -> Result<Vec<f32>> {
+        let mut scores = self.0.popularity().to_vec();
+        self.0.spread(snapshot, query, &mut scores)?;
+        scores.resize(scores.len().max(snapshot.items.ids.len()), 0.0);
+        Ok(scores)
+    }
+}
+
+impl<S: Spreading> Scorer for WeightScorer<S> {
+    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let scores = self.scores(snapshot, query)?;
+        Ok(candidates
+            .iter()
+            .map(|candidate| candidate.item.and_then(|item| scores.get(item.get()).copied()).unwrap_or(0.0))
+            .collect())
+    }
+
+    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let mut best = TopK::new(k);
+        for (item, score) in (0..).map(ItemIx::new).zip(self.scores(snapshot, query)?) {
+            if score >= best.floor() && eligible.contains(item) {
+                best.offer(item, score);
+            }
+        }
+        Ok(best.into_sorted())
+    }
+}
