@@ -22,6 +22,9 @@ install_and_run() {
 
 cd "$scratch"
 git clone --quiet "$checkout" clone
+# Installing replaces the checkout's own binary, which is put back afterwards.
+built=$CARGO_TARGET_DIR/release/kindred
+[ ! -f "$built" ] || cp -p "$built" built
 install_and_run from-git --git "file://$scratch/clone" kindred
 
 (cd clone && cargo package --quiet --workspace --locked --no-verify --target-dir "$scratch/packaged")
@@ -33,3 +36,4 @@ for library in kindred-proto kindred-feature-store kindred-models; do
     patches+=(--config "patch.crates-io.$library.path='$(echo "$scratch"/crates/$library-[0-9]*)'")
 done
 install_and_run from-packages --path crates/kindred-[0-9]* "${patches[@]}"
+[ ! -f built ] || mv built "$built"

@@ -58,15 +58,10 @@ impl TopK {
         self.kept.truncate(self.k);
     }
 
-    pub fn into_unsorted(mut self) -> Vec<Scored> {
+    pub fn into_sorted(mut self) -> Vec<Scored> {
         self.trim();
+        self.kept.sort_unstable_by(Scored::order);
         self.kept
-    }
-
-    pub fn into_sorted(self) -> Vec<Scored> {
-        let mut kept = self.into_unsorted();
-        kept.sort_unstable_by(Scored::order);
-        kept
     }
 
     pub fn of(k: usize, scored: impl IntoIterator<Item = (ItemIx, f32)>) -> Vec<Scored> {

@@ -219,11 +219,11 @@ impl Algorithm for Als {
         if is_explicit {
             (0..items.rows()).for_each(|n| items.row_mut(n)[user_one] += mean);
         }
-        // The users are solved last and in full, so that a stored vector is what folding in the same history gives.
+        // The users are solved last and further, so that a stored vector is near what folding in the same history gives.
         let (problem, matrix) = (self.problem(&items, strengths, user_one), matrix.map(|_, entry| entry.value + mean));
         owners
             .blocks_mut()
-            .for_each(|(first, block)| _ = problem.solve(&items, FOLD_IN_STEPS / 2, &matrix, first, block));
+            .for_each(|(first, block)| _ = problem.solve(&items, 2 * TRAINING_STEPS, &matrix, first, block));
         report.figure("regularization", penalty.into());
         Ok(Fitted { signal, factors: Factors::new(&owners, trained.users(), items, self.factors)?, trained, problem })
     }

@@ -4,18 +4,19 @@
 //! stored; users' are found for each request, so they follow its history.
 //! Cost for items: the sum over users of their history's length squared.
 
-use kindred_feature_store::{Index, ItemIx, Query, Result, Snapshot, TopK};
+use kindred_feature_store::{Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
-use crate::maths::simd::{LANES, kernel};
-use crate::maths::{Entry, Sparse, check_memory};
+use crate::maths::simd::{self, LANES, Simd, kernel};
+use crate::maths::{Entry, Packed, Sparse, check_memory, diverged};
 use crate::scorers::{Spreading, WeightScorer, popularity};
 use crate::{Capabilities, Report, Serving, Training};
 
+const ITEMS_PER_PART: usize = 128;
 const BM25_SATURATION: f32 = 1.2;
 const BM25_LENGTH_WEIGHT: f32 = 0.75;
 
@@ -126,14 +127,12 @@ impl Space {
     fn nearest(&self, vector: &[Entry], count: usize, shrinkage: f32, sums: &mut [f32]) -> Vec<Entry> {
         let is_normalised = matches!(self.similarity, Similarity::Cosine | Similarity::Pearson);
         let divisor = (self.length(vector), if is_normalised { shrinkage.max(1e-12) } else { 0.0 });
-        let mut best = TopK::new(count);
-        gather(self, vector, divisor, sums, &mut best);
-        best.into_unsorted().into_iter().map(|scored| Entry::new(scored.item.get(), scored.score)).collect()
+        gather(self, vector, divisor, count, sums)
     }
 }
 
 kernel! {
-    fn gather<'a>(_simd, space: &'a Space, vector: &'a [Entry], divisor: (f32, f32), sums: &'a mut [f32], best: &'a mut TopK) -> () {
+    fn gather<'a>(simd, space: &'a Space, vector: &'a [Entry], divisor: (f32, f32), count: usize, sums: &'a mut [f32]) -> Vec<Entry> {
         let ((length, shrinkage), mut work) = (divisor, 0);
         for entry in vector {
             let holders = space.holders.row(entry.at());
@@ -142,47 +141,73 @@ kernel! {
                 sums[holder.at()] += entry.value * holder.value;
             }
         }
-        // Few sums are found again by the way they were made. Many are found faster by reading them all.
-        if 24 * work < sums.len() {
-            for holder in vector.iter().flat_map(|entry| space.holders.row(entry.at())) {
-                let sum = std::mem::take(&mut sums[holder.at()]);
-                let divisor = length * space.lengths[holder.at()] + shrinkage;
-                if sum > best.floor().max(0.0) * divisor {
-                    best.offer(ItemIx::new(holder.at()), sum / divisor);
-                }
+        // Many sums are found fastest by reading them all. Few are found again by the way they were made.
+        if 16 * work >= sums.len() {
+            for (sum, other) in sums.iter_mut().zip(&space.lengths) {
+                *sum /= length * other + shrinkage;
             }
-            return;
+            let best = largest(simd, sums, count);
+            sums.fill(0.0);
+            return best;
         }
-        let ((blocks, rest), lengths) = (sums.as_chunks_mut::<LANES>(), space.lengths.as_chunks::<LANES>());
-        for (n, (sums, lengths)) in blocks.iter_mut().zip(lengths.0).enumerate() {
-            let (floor, mut entering) = (best.floor().max(0.0), 0u32);
-            for lane in 0..LANES {
-                entering |= u32::from(sums[lane] > floor * (length * lengths[lane] + shrinkage)) << lane;
-            }
-            while entering != 0 {
-                let lane = entering.trailing_zeros() as usize % LANES;
-                best.offer(ItemIx::new(n * LANES + lane), sums[lane] / (length * lengths[lane] + shrinkage));
-                entering &= entering - 1;
-            }
-            *sums = [0.0; LANES];
+        let (mut similarities, mut found) = (Vec::with_capacity(work), Vec::with_capacity(work));
+        for entry in vector {
+            let holders = space.holders.row(entry.at());
+            found.extend(holders.iter().map(|holder| holder.index));
+            similarities.extend(holders.iter().map(|holder| std::mem::take(&mut sums[holder.at()]) / (length * space.lengths[holder.at()] + shrinkage)));
         }
-        for (n, (sum, other)) in (blocks.len() * LANES..).zip(rest.iter_mut().zip(lengths.1)) {
-            if *sum > 0.0 {
-                best.offer(ItemIx::new(n), *sum / (length * other + shrinkage));
+        largest(simd, &similarities, count).into_iter().map(|entry| Entry { index: found[entry.at()], ..entry }).collect()
+    }
+}
+
+/// The `count` largest of the positive values, in no order.
+///
+/// The values are dealt into buckets. At least `count` reach the `count`th largest of the buckets' maxima, and few
+/// more do, so nearly all are passed over by one vector comparison.
+#[inline(always)]
+fn largest<S: Simd>(simd: S, values: &[f32], count: usize) -> Vec<Entry> {
+    let (mut floor, buckets) = (f32::MIN_POSITIVE, (2 * count).next_multiple_of(LANES));
+    if values.len() >= buckets {
+        let mut maxima = vec![floor; buckets];
+        for part in values.chunks_exact(buckets) {
+            for (most, &value) in S::as_mut_simd_f32s(&mut maxima).0.iter_mut().zip(S::as_simd_f32s(part).0) {
+                *most = simd.max_f32s(*most, value);
             }
-            *sum = 0.0;
+        }
+        floor = *maxima.select_nth_unstable_by_key(buckets - count, |most| most.to_bits()).1;
+    }
+    let mut best = Vec::with_capacity(buckets.min(values.len()));
+    for (n, lanes) in values.chunks(LANES).enumerate() {
+        if lanes.len() < LANES || simd::maximum(simd, lanes) >= floor {
+            // Every lane is written and only some are kept, which spares a branch that cannot be predicted.
+            let (mut kept, mut length) = ([Entry::new(0, 0.0); LANES], 0);
+            for (lane, &value) in lanes.iter().enumerate() {
+                kept[length % LANES] = Entry::new(n * LANES + lane, value);
+                length += usize::from(value >= floor);
+            }
+            best.extend_from_slice(&kept[..length]);
         }
     }
+    if best.len() > count {
+        best.select_nth_unstable_by_key(count, |entry| {
+            u64::from(!entry.value.to_bits()) << 32 | u64::from(entry.index)
+        });
+        best.truncate(count);
+    }
+    best
+}
+
+#[derive(Serialize, Deserialize)]
+enum Neighbours {
+    OfItems(Packed),
+    OfUsers { space: Space, histories: Sparse },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Fitted {
     config: Knn,
     signal: Signal,
-    /// Each item's neighbours, or each user's history.
-    weights: Sparse,
-    /// Set where neighbours are users.
-    users: Option<Space>,
+    neighbours: Neighbours,
     #[serde(with = "crate::maths::bytes")]
     popularity: Vec<f32>,
 }
@@ -206,28 +231,25 @@ impl Algorithm for Knn {
         let Interactions { signal, matrix, .. } = interactions;
         let (popularity, items) = (popularity(&matrix), matrix.columns());
         if self.between == Between::Users {
-            return Ok(Fitted {
-                config,
-                signal,
-                users: Some(Space::new(&matrix, self.similarity).0),
-                weights: matrix,
-                popularity,
-            });
+            let neighbours = Neighbours::OfUsers { space: Space::new(&matrix, self.similarity).0, histories: matrix };
+            return Ok(Fitted { config, signal, neighbours, popularity });
         }
-        check_memory(2.0 * items as f64 * self.neighbours.min(items) as f64, 0.0, "neighbours")?;
+        check_memory(items as f64 * self.neighbours.min(items) as f64, 0.0, "neighbours")?;
         let (space, vectors) = Space::new(&matrix.transpose(), self.similarity);
-        let rows = (0..items).into_par_iter().with_max_len(512).map_init(
+        let firsts: Vec<usize> = (0..items).step_by(ITEMS_PER_PART).collect();
+        let parts = firsts.par_iter().with_max_len(4).map_init(
             || vec![0.0; items],
-            |sums, item| {
-                if item % 256 == 0 {
-                    training.progress.report("comparing", item as f32 / items as f32)?;
+            |sums, &first| {
+                training.progress.report("comparing", first as f32 / items as f32)?;
+                let mut part = Packed::new(items);
+                for item in first..items.min(first + ITEMS_PER_PART) {
+                    part.push(&space.nearest(vectors.row(item), self.neighbours, self.shrinkage, sums));
                 }
-                Ok(space.nearest(vectors.row(item), self.neighbours, self.shrinkage, sums))
+                if part.is_finite() { Ok(part) } else { Err(diverged()) }
             },
         );
-        let weights = Sparse::from_rows(items, rows.collect::<Result<Vec<_>>>()?);
-        weights.check_finite()?;
-        Ok(Fitted { config, signal, weights, users: None, popularity })
+        let neighbours = Neighbours::OfItems(Packed::concat(items, &parts.collect::<Result<Vec<_>>>()?));
+        Ok(Fitted { config, signal, neighbours, popularity })
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {
@@ -238,13 +260,17 @@ impl Algorithm for Knn {
 impl Spreading for Fitted {
     fn spread(&self, snapshot: &Snapshot, query: &Query, scores: &mut [f32]) -> Result<()> {
         let Knn { neighbours, shrinkage, recency, .. } = self.config;
-        let mut sources = self.signal.row(snapshot, query, scores.len(), recency)?;
-        if let Some(users) = &self.users {
-            sources =
-                users.nearest(&users.reweigh(&sources), neighbours, shrinkage, &mut vec![0.0; users.lengths.len()]);
-        }
-        for source in sources {
-            self.weights.row(source.at()).iter().for_each(|weight| scores[weight.at()] += source.value * weight.value);
+        let history = self.signal.row(snapshot, query, scores.len(), recency)?;
+        let mut add = |source: Entry, weight: Entry| scores[weight.at()] += source.value * weight.value;
+        match &self.neighbours {
+            Neighbours::OfItems(rows) => {
+                history.into_iter().for_each(|item| rows.row(item.at()).for_each(|other| add(item, other)))
+            }
+            Neighbours::OfUsers { space, histories } => {
+                let users =
+                    space.nearest(&space.reweigh(&history), neighbours, shrinkage, &mut vec![0.0; space.lengths.len()]);
+                users.into_iter().for_each(|user| histories.row(user.at()).iter().for_each(|&item| add(user, item)));
+            }
         }
         Ok(())
     }

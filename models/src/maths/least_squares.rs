@@ -1,8 +1,11 @@
 //! Weighted least squares for one row at a time, by conjugate gradients.
 
 use super::simd::{self, Simd, kernel};
-use super::sparse::{four_rows, prefetch_ahead};
+use super::sparse::prefetch_ahead;
 use super::{Dense, Entry, Sparse};
+
+/// A matrix of at most so many numbers stays near the core, and needs no prefetching.
+const CACHED_VALUES: usize = 1 << 19;
 
 /// The part of the system that every row shares.
 #[derive(Clone, Copy)]
@@ -71,26 +74,38 @@ impl System<'_> {
         }
         let (fours, rest) = entries.as_chunks::<4>();
         for (n, four) in fours.iter().enumerate() {
-            if RESIDUAL {
+            if RESIDUAL && self.fixed.values().len() > CACHED_VALUES {
                 prefetch_ahead(onward, 4 * n, self.fixed);
             }
-            let rows = four_rows(four, self.fixed);
-            let mut weights = simd::dots(simd, vector, rows);
-            for (weight, &entry) in weights.iter_mut().zip(four) {
-                *weight = self.pull::<RESIDUAL>(entry, *weight);
-            }
-            simd::add_all(simd, product, weights, rows);
+            self.add_entries::<S, RESIDUAL, 4>(simd, *four, vector, product);
         }
-        for &entry in rest {
-            let row = self.fixed.row(entry.at());
-            simd::add(simd, product, self.pull::<RESIDUAL>(entry, simd::dot(simd, vector, row)), row);
+        match *rest {
+            [a] => self.add_entries::<S, RESIDUAL, 1>(simd, [a], vector, product),
+            [a, b] => self.add_entries::<S, RESIDUAL, 2>(simd, [a, b], vector, product),
+            [a, b, c] => self.add_entries::<S, RESIDUAL, 3>(simd, [a, b, c], vector, product),
+            _ => {}
         }
     }
 
+    /// Several entries at once, so that their dot products overlap.
     #[inline(always)]
-    fn pull<const RESIDUAL: bool>(&self, entry: Entry, dot: f32) -> f32 {
-        let (weight, wanted) = self.observation.weights(entry);
-        if RESIDUAL { weight * dot - wanted } else { weight * dot }
+    fn add_entries<S: Simd, const RESIDUAL: bool, const N: usize>(
+        &self,
+        simd: S,
+        entries: [Entry; N],
+        vector: &[f32],
+        product: &mut [f32],
+    ) {
+        let mut rows = [vector; N];
+        for n in 0..N {
+            rows[n] = self.fixed.row(entries[n].at());
+        }
+        let mut pulls = simd::dots(simd, vector, rows);
+        for n in 0..N {
+            let (weight, wanted) = self.observation.weights(entries[n]);
+            pulls[n] = if RESIDUAL { weight * pulls[n] - wanted } else { weight * pulls[n] };
+        }
+        simd::add_all(simd, product, pulls, rows);
     }
 }
 

@@ -4,12 +4,14 @@
 mod dense;
 pub(crate) mod least_squares;
 mod memory;
+mod packed;
 pub(crate) mod simd;
 mod sparse;
 pub(crate) mod svd;
 
 pub(crate) use dense::{Dense, as_matrix, as_matrix_mut, diverged, eigen};
 pub(crate) use memory::check_memory;
+pub(crate) use packed::Packed;
 pub(crate) use sparse::{Entry, Sparse};
 
 /// Stores a vector of plain numbers as its little-endian bytes, which is many times faster than one by one.

@@ -82,6 +82,15 @@ pub fn blend<S: Simd>(simd: S, row: &mut [f32], keep: f32, weight: f32, other: &
     }
 }
 
+#[inline(always)]
+pub fn maximum<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut most = simd.splat_f32s(f32::NEG_INFINITY);
+    for &value in S::as_simd_f32s(values).0 {
+        most = simd.max_f32s(most, value);
+    }
+    simd.reduce_max_f32s(most)
+}
+
 /// Asks for a row to be brought into the cache.
 #[inline(always)]
 pub fn prefetch(row: &[f32]) {

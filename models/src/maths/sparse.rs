@@ -1,5 +1,5 @@
 use bytemuck::{Pod, Zeroable};
-use kindred_feature_store::Result;
+
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -125,14 +125,6 @@ impl Sparse {
         product
     }
 
-    pub fn check_finite(&self) -> Result<()> {
-        if self.entries.par_iter().all(|entry| entry.value.is_finite()) {
-            Ok(())
-        } else {
-            Err(super::dense::diverged())
-        }
-    }
-
     /// Adds to `block` the product with `dense` of the rows from `first` on.
     pub fn add_product(&self, first: usize, dense: &Dense, block: &mut [f32]) {
         add_product(self, first, dense, block);
@@ -149,7 +141,7 @@ pub fn prefetch_ahead(onward: &[Entry], position: usize, dense: &Dense) {
 
 /// The rows of `dense` that four entries name.
 #[inline(always)]
-pub fn four_rows<'a>(entries: &[Entry; 4], dense: &'a Dense) -> [&'a [f32]; 4] {
+fn four_rows<'a>(entries: &[Entry; 4], dense: &'a Dense) -> [&'a [f32]; 4] {
     [dense.row(entries[0].at()), dense.row(entries[1].at()), dense.row(entries[2].at()), dense.row(entries[3].at())]
 }
 

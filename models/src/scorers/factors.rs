@@ -87,12 +87,15 @@ pub(crate) trait Embedder: Send + Sync + 'static {
     }
 }
 
+/// The vectors of items that are newer than the model. One that has none is empty.
+type LateItems = Arc<Vec<Vec<f32>>>;
+
 pub(crate) struct FactorScorer<E> {
     pub(super) embedder: E,
     /// Longest first.
     order: Vec<(ItemIx, f32)>,
-    /// The vectors of items that are newer than the model, as of a sequence number.
-    late: Mutex<Option<(u64, Arc<Vec<Vec<f32>>>)>>,
+    /// As of a sequence number.
+    late: Mutex<Option<(u64, LateItems)>>,
 }
 
 impl<E: Embedder> FactorScorer<E> {
@@ -112,7 +115,7 @@ impl<E: Embedder> FactorScorer<E> {
         described.flatten().map(Cow::Owned).or(stored.map(Cow::Borrowed))
     }
 
-    fn late_items(&self, snapshot: &Snapshot) -> Arc<Vec<Vec<f32>>> {
+    fn late_items(&self, snapshot: &Snapshot) -> LateItems {
         let mut late = self.late.lock();
         if let Some((_, vectors)) = late.as_ref().filter(|(sequence, _)| *sequence == snapshot.sequence) {
             return vectors.clone();
