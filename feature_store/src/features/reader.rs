@@ -163,18 +163,24 @@ impl<'a> Reader<'a> {
         let situations = self.situations[layout].iter().map(|&situation| self.margins(layout, situation));
         // A category that no event has had says nothing, so it is missing and not zero.
         let situations: Vec<Cells> = situations.filter(|margins| shape.own || margins.situation.is_some()).collect();
-        let mut cells = Vec::new();
-        for (position, candidate) in candidates.iter().enumerate().take_while(|_| !situations.is_empty()) {
+        // Every cell is found and touched before any is read, so that their cache misses overlap.
+        let (mut cells, mut ends) =
+            (Vec::with_capacity(situations.len() * candidates.len()), Vec::with_capacity(candidates.len()));
+        for candidate in candidates.iter().take_while(|_| !situations.is_empty()) {
             let subjects = match shape.subject {
                 // No cell has this key, so the candidate reads as having no events.
                 Subject::Item => smallvec![candidate.with_history().map_or(Token(u64::MAX - 1), item_key)],
                 Subject::Attributes(_) => self.keys(&attributes, candidate),
             };
-            cells.clear();
+
             for &subject in &subjects {
                 cells.extend(situations.iter().map(|margins| self.narrow(layout, margins, subject)));
             }
-            visit(position, &cells);
+            ends.push(cells.len());
+        }
+        self.table(layout).touch(shape, cells.iter().flat_map(|cells| [cells.cell, cells.subject]).flatten());
+        for (position, (start, &end)) in std::iter::once(0).chain(ends.iter().copied()).zip(&ends).enumerate() {
+            visit(position, &cells[start..end]);
         }
     }
 
@@ -182,10 +188,16 @@ impl<'a> Reader<'a> {
         let table = self.table(layout);
         let every = if self.tallies.plan.layouts[layout].has_subject() { EVERY } else { Token::default() };
         let (key, overall) = ((situation, every), table.cell(EVERY, EVERY));
-        Cells { key, cell: None, situation: table.cell(situation, every), subject: None, overall }
+        Cells {
+            key,
+            cell: None,
+            situation: table.cell(situation, every).filter(|&cell| table.has_events(cell)),
+            subject: None,
+            overall,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn narrow(&self, layout: usize, margins: &Cells, subject: Token) -> Cells {
         let (table, situation) = (self.table(layout), margins.key.0);
         let margin = self.tallies.plan.layouts[layout].per_subject.then(|| table.cell(EVERY, subject)).flatten();

@@ -201,10 +201,26 @@ impl Table {
         }
     }
 
-    /// The cell, if any event is in it.
-    #[inline]
+    /// A cell whose events were all taken out reads as none would.
+    #[inline(always)]
     pub fn cell(&self, situation: Token, subject: Token) -> Option<Cell> {
-        self.cells.get(&(situation, subject)).copied().filter(|cell| self.headers[cell.0 as usize].events > 0)
+        self.cells.get(&(situation, subject)).copied()
+    }
+
+    pub fn has_events(&self, Cell(cell): Cell) -> bool {
+        self.headers[cell as usize].events > 0
+    }
+
+    /// Brings cells into the cache.
+    pub fn touch(&self, layout: &Layout, cells: impl Iterator<Item = Cell>) {
+        let width = layout.tallies.len();
+        let read = |Cell(cell)| {
+            let first = cell as usize * width;
+            self.totals[first].to_bits()
+                ^ self.totals[first + width - 1].to_bits()
+                ^ u64::from(self.headers[cell as usize].events)
+        };
+        std::hint::black_box(cells.map(read).fold(0, |all, bits| all ^ bits));
     }
 
     /// A total as it is held, without decay since the cell's last event. Ratios within a cell need no more.

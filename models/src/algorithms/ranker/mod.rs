@@ -54,9 +54,9 @@ pub struct Ranker {
 impl Default for Ranker {
     fn default() -> Self {
         Self {
-            iterations: 400,
+            iterations: 250,
             tolerance: 1e-4,
-            learning_rate: 0.06,
+            learning_rate: 0.09,
             depth: 5,
             regularization: 10.0,
             candidates: 150,
