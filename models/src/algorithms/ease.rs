@@ -81,8 +81,10 @@ impl Algorithm for Ease {
         let Interactions { signal, matrix, .. } = interactions;
         let by_item = matrix.transpose();
         let frequent = (0..by_item.rows()).filter(|&item| !by_item.row(item).is_empty());
+        // Cells are logarithms, and frequency counts every event.
+        let events = |item: usize| by_item.row(item).iter().map(|cell| cell.value.abs().exp2() - 1.0).sum::<f32>();
         let head = frequent
-            .sorted_by_key(|&item| usize::MAX - by_item.row(item).len())
+            .sorted_by_cached_key(|&item| std::cmp::Reverse(events(item).to_bits()))
             .take(self.max_items)
             .sorted()
             .collect_vec();
