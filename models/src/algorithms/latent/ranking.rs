@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use kindred_feature_store::features::Fact;
 use kindred_feature_store::{Candidate, Index, Query, Result, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
@@ -111,10 +112,8 @@ impl Ranking {
         } else {
             Vec::new()
         };
-        let is_news = |fact: &&_| {
-            let fact: &kindred_feature_store::features::Fact = fact;
-            query.user.is_none() || fact.index.get() >= self.horizon.0 || fact.time() >= self.horizon.1
-        };
+        let is_news =
+            |fact: &&Fact| query.user.is_none() || fact.index.get() >= self.horizon.0 || fact.time() >= self.horizon.1;
         let news = facts
             .iter()
             .filter(is_news)
