@@ -2,8 +2,13 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-const PROTOS: [&str; 4] =
-    ["kindred/v1/data.proto", "kindred/v1/model.proto", "kindred/v1/recommendation.proto", "kindred/v1/schema.proto"];
+const PROTOS: [&str; 5] = [
+    "kindred/v1/data.proto",
+    "kindred/v1/model.proto",
+    "kindred/v1/recommendation.proto",
+    "kindred/v1/schema.proto",
+    "kindred/v1/segment.proto",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=kindred");

@@ -66,6 +66,11 @@ CASES = [
     Case("movies", "nmf", [Floor("ndcg", "popular", 1.1)]),
     Case("questions", "hybrid", [Floor("ndcg", "lightfm")]),
     Case("experts", "fm", [Floor("ndcg", "lightfm")]),
+    Case("grocery", "repeat", [Floor("ndcg", "own-frequency", 1.034)]),
+    Case("sessions", "session-knn", [Floor("ndcg", "implicit-knn", 1.003)]),
+    Case("sessions", "item2vec", [Floor("ndcg", "implicit-knn", 0.7)]),
+    Case("questions", "content", [Floor("ndcg", "tfidf-content", 1.02)]),
+    Case("questions", "ctr", [Floor("ndcg", "tfidf-content", 0.4)]),
 ]
 
 

@@ -70,6 +70,8 @@ pub enum Value {
     /// A category, or prose.
     Text(Word),
     List(Arc<[Word]>),
+    /// An embedding, as from a text or image model.
+    Vector(Arc<[f32]>),
 }
 
 impl Value {
@@ -86,6 +88,22 @@ impl Value {
         Self::list(text.split('|').map(str::trim).filter(|entry| !entry.is_empty()))
     }
 
+    /// Whether numbers read as an embedding, and not as a list of codes or sizes: there are many, and few are round.
+    pub fn is_embedding(numbers: &[f64]) -> bool {
+        numbers.len() >= 8
+            && 2 * numbers.iter().filter(|number| (4.0 * **number).fract() != 0.0).count() > numbers.len()
+    }
+
+    /// Reads numbers written as `[1, 2]`, `1|2` or `1 2`.
+    pub fn numbers_in(text: &str) -> Option<Vec<f64>> {
+        let entries = text.trim_matches(['[', ']', '{', '}', '(', ')']).split([',', '|', ';', ' ', '\r', '\n']);
+        entries.filter(|entry| !entry.is_empty()).map(|entry| entry.parse().ok()).collect()
+    }
+
+    pub fn vector(numbers: impl IntoIterator<Item = f64>) -> Self {
+        Self::Vector(numbers.into_iter().map(|number| number as f32).collect())
+    }
+
     pub fn is_missing(&self) -> bool {
         matches!(self, Self::Missing)
     }
@@ -99,11 +117,11 @@ impl Value {
         }
     }
 
-    /// The value as categories: a list's entries, or anything else as its text.
+    /// The value as categories: a list's entries, or anything else as its text. A vector has none.
     #[inline]
     pub fn words(&self) -> Cow<'_, [Word]> {
         match self {
-            Self::Missing => Cow::Borrowed(&[]),
+            Self::Missing | Self::Vector(_) => Cow::Borrowed(&[]),
             Self::Text(word) => Cow::Borrowed(std::slice::from_ref(word)),
             Self::List(words) => Cow::Borrowed(words),
             other => Cow::Owned(vec![Word::new(&other.to_string())]),
@@ -111,13 +129,16 @@ impl Value {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        match self {
-            Self::Number(number) => limits::check_number(*number).map(drop),
-            Self::List(words) if words.len() > limits::LIST_ENTRIES => {
-                Err(format!("has {} entries; the limit is {}", words.len(), limits::LIST_ENTRIES))
-            }
-            _ => Ok(()),
+        let (entries, numbers) = match self {
+            Self::Number(number) => return limits::check_number(*number).map(drop),
+            Self::List(words) => (words.len(), &[][..]),
+            Self::Vector(numbers) => (numbers.len(), &numbers[..]),
+            _ => return Ok(()),
+        };
+        if entries > limits::LIST_ENTRIES {
+            return Err(format!("has {entries} entries; the limit is {}", limits::LIST_ENTRIES));
         }
+        numbers.iter().try_for_each(|&number| limits::check_number(number.into()).map(drop))
     }
 
     pub fn to_json(&self) -> Json {
@@ -128,6 +149,7 @@ impl Value {
             Self::Boolean(flag) => Json::from(*flag),
             Self::Time(_) | Self::Text(_) => Json::from(self.to_string()),
             Self::List(words) => words.iter().map(Word::as_str).collect(),
+            Self::Vector(numbers) => numbers.iter().map(|&number| widen(number)).collect(),
         }
     }
 
@@ -137,6 +159,9 @@ impl Value {
             Json::Bool(flag) => Self::Boolean(*flag),
             Json::Number(number) => number.as_f64().map_or(Self::Missing, Self::Number),
             Json::String(text) => Self::text(text),
+            Json::Array(entries) if entries.first().is_some_and(Json::is_number) => {
+                Self::vector(entries.iter().filter_map(Json::as_f64))
+            }
             Json::Array(entries) => Self::list(entries.iter().filter_map(Json::as_str)),
         }
     }
@@ -151,6 +176,7 @@ impl fmt::Display for Value {
             Self::Time(time) => time.fmt(f),
             Self::Text(word) => f.write_str(word.as_str()),
             Self::List(words) => words.iter().map(Word::as_str).format("|").fmt(f),
+            Self::Vector(numbers) => numbers.iter().format("|").fmt(f),
         }
     }
 }
@@ -174,6 +200,7 @@ pub enum Kind {
     Text,
     Boolean,
     Time,
+    Vector,
 }
 
 impl Kind {
@@ -188,6 +215,7 @@ impl Kind {
             Value::Boolean(_) => Self::Boolean,
             Value::Time(_) => Self::Time,
             Value::List(_) => Self::List,
+            Value::Vector(_) => Self::Vector,
             Value::Text(word) => match word.as_str() {
                 text if text.contains('-') && Time::parse(text, &TimeZone::UTC).is_ok() => Self::Time,
                 text if text.split_whitespace().count() >= Self::PROSE_WORDS => Self::Text,
@@ -203,6 +231,7 @@ impl Kind {
             | (Self::Number, Value::Number(_))
             | (Self::Boolean, Value::Boolean(_))
             | (Self::Time, Value::Time(_))
+            | (Self::Vector, Value::Vector(_))
             | (Self::Category | Self::Text, Value::Text(_))
             | (Self::Category | Self::List, Value::List(_)) => return Ok(value),
             (Self::Category | Self::Text, other) => Some(Value::text(&other.to_string())),
@@ -216,6 +245,8 @@ impl Kind {
             },
             (Self::Time, Value::Text(word)) => return Time::parse(word.as_str(), zone).map(Value::Time),
             (Self::Time, _) => None,
+            (Self::Vector, other) => Value::numbers_in(&other.to_string())
+                .map(|numbers| if numbers.is_empty() { Value::Missing } else { Value::vector(numbers) }),
         };
         coerced
             .ok_or_else(|| format!("{:?} is not a {self}, which is this field's kind in the schema", value.to_string()))

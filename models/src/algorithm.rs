@@ -40,6 +40,8 @@ pub struct Capabilities {
     pub explains: bool,
     /// Has vectors for users and items.
     pub embeds: bool,
+    /// Lists only the items that it has a reason for, however few.
+    pub selective: bool,
 }
 
 impl Capabilities {
@@ -51,18 +53,13 @@ impl Capabilities {
         cold_start: false,
         explains: false,
         embeds: false,
+        selective: false,
     };
+    pub(crate) const SELECTIVE: Self = Self { selective: true, ..Self::NEIGHBOURS };
     pub(crate) const NEIGHBOURS: Self = Self { personal: true, ..Self::RANKS };
     pub(crate) const FACTORS: Self = Self { embeds: true, ..Self::NEIGHBOURS };
-    pub(crate) const TREES: Self = Self {
-        ranks: true,
-        predicts: true,
-        personal: true,
-        contextual: true,
-        cold_start: true,
-        explains: true,
-        embeds: false,
-    };
+    pub(crate) const TREES: Self =
+        Self { predicts: true, contextual: true, cold_start: true, explains: true, ..Self::NEIGHBOURS };
 
     /// Those that hold, in words.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
@@ -74,6 +71,7 @@ impl Capabilities {
             (self.cold_start, "cold start"),
             (self.explains, "explains"),
             (self.embeds, "vectors"),
+            (self.selective, "never pads"),
         ];
         all.into_iter().filter_map(|(holds, name)| holds.then_some(name))
     }
@@ -84,6 +82,7 @@ pub(crate) trait Algorithm: Default + Serialize + DeserializeOwned + JsonSchema 
     const NAME: &'static str;
     const SUMMARY: &'static str;
     const CAPABILITIES: Capabilities;
+    const NEEDS_EVENTS: bool = true;
 
     /// What is stored.
     type Fitted: Serialize + DeserializeOwned;
@@ -117,6 +116,11 @@ pub(crate) fn check_range<T: PartialOrd + Display>(
 pub(crate) fn check_iterations(iterations: usize, tolerance: impl Into<f64>) -> Result<()> {
     check_range("iterations", iterations, 1..=100_000)?;
     check_range("tolerance", tolerance.into(), 0.0..=1.0)
+}
+
+/// The error of an algorithm whose data lacks a column.
+pub(crate) fn lacking(algorithm: &str, purpose: &str, column: &str) -> Error {
+    Error::Precondition(format!("{algorithm} needs {purpose}, and the events have no `{column}` column"))
 }
 
 /// The data that a model is fitted to.

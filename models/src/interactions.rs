@@ -29,7 +29,7 @@ pub(crate) enum Cell {
 /// How events become cells, in training and in serving alike.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Signal {
-    schema: Schema,
+    pub schema: Schema,
     selection: Selection,
     cell: Cell,
     /// The stated value of an item in a request's `history` or cart.

@@ -5,6 +5,7 @@
 
 mod algorithm;
 mod algorithms;
+mod attributes;
 pub mod evaluation;
 mod interactions;
 mod maths;
@@ -15,9 +16,14 @@ mod replay;
 mod scale;
 mod scorers;
 mod seed;
+pub mod segments;
+mod sequences;
 mod trees;
+mod vocabulary;
 
 pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
+pub use algorithms::Bundle;
+pub use attributes::labeller;
 pub use model::{
     Bounds, Contribution, Estimate, Explanation, Model, Predictor, Retrieval, Scorer, Serving, StoredModel,
 };

@@ -8,7 +8,7 @@ use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Sn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Embeddings, Task, registry};
+use crate::{Bundle, Embeddings, Task, registry};
 
 /// Ranks items. Indices newer than the model are cold, never an error.
 pub trait Scorer: Send + Sync {
@@ -25,6 +25,16 @@ pub trait Scorer: Send + Sync {
 
     fn embeddings(&self) -> Option<&dyn Embeddings> {
         None
+    }
+
+    /// Best first.
+    fn bundles(&self) -> Option<&[Bundle]> {
+        None
+    }
+
+    /// Whether it exists to recommend what a user has had, whatever the schema's rule.
+    fn repeats(&self) -> bool {
+        false
     }
 
     /// A model without features gives each score as its baseline.
@@ -174,7 +184,9 @@ impl Model {
     /// The catalogue, less what the request has seen. `allow_seen` overrides the schema's rule.
     pub fn eligible(&self, snapshot: &Snapshot, query: &Query, allow_seen: Option<bool>) -> ItemSet {
         let mut eligible = snapshot.catalogue();
-        let allow_seen = allow_seen.or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen);
+        let repeats = matches!(&self.serving, Serving::Scorer(scorer) if scorer.repeats());
+        let allow_seen =
+            allow_seen.or(repeats.then_some(true)).or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen);
         self.schema.remove_seen(snapshot, query, allow_seen, query.until.unwrap_or(Time::MAX), &mut eligible);
         eligible
     }

@@ -5,7 +5,10 @@ use kindred_feature_store::{Error, Result};
 use serde_json::Value as Json;
 
 use crate::algorithm::Algorithm;
-use crate::algorithms::{Als, Auto, Ease, Fm, Hybrid, Knn, Nmf, Popular, Random, Ranker, Svd, Value};
+use crate::algorithms::{
+    Als, Auto, Complements, Content, Ctr, Ease, Fm, Hybrid, Item2Vec, Knn, Nmf, Popular, Random, Ranker, Repeat,
+    Segment, SessionKnn, Svd, Value,
+};
 use crate::model::{decode, encode};
 use crate::{Capabilities, Report, Serving, Settings, StoredModel, Training, TrainingRows};
 
@@ -20,6 +23,13 @@ pub static ALGORITHMS: &[Entry] = &[
     Entry::of::<Knn>(),
     Entry::of::<Hybrid>(),
     Entry::of::<Fm>(),
+    Entry::of::<Repeat>(),
+    Entry::of::<Complements>(),
+    Entry::of::<SessionKnn>(),
+    Entry::of::<Item2Vec>(),
+    Entry::of::<Content>(),
+    Entry::of::<Ctr>(),
+    Entry::of::<Segment>(),
     Entry::of::<Popular>(),
     Entry::of::<Random>(),
 ];
@@ -49,6 +59,7 @@ pub struct Entry {
     pub name: &'static str,
     pub summary: &'static str,
     pub capabilities: Capabilities,
+    pub needs_events: bool,
     describe: fn() -> Vec<Setting>,
     check: fn(&Settings) -> Result<()>,
     fit: fn(&Settings, &Training, &mut Report) -> Result<Vec<u8>>,
@@ -62,6 +73,7 @@ impl Entry {
             name: A::NAME,
             summary: A::SUMMARY,
             capabilities: A::CAPABILITIES,
+            needs_events: A::NEEDS_EVENTS,
             describe: describe::<A>,
             check: |settings| configure::<A>(settings).map(drop),
             fit: |settings, training, report| encode(Vec::new(), &configure::<A>(settings)?.fit(training, report)?),

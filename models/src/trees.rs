@@ -22,6 +22,8 @@ const RANK_DEPTH: usize = 20;
 pub enum Goal {
     /// LambdaRank on NDCG. Labels are whole levels, whose gain is `2^level - 1`.
     Ranking,
+    /// Log loss, for labels of 0 and 1. The output is the log of the odds.
+    Chance,
     /// Squared error.
     Mean,
     /// One output for each quantile.
@@ -123,6 +125,7 @@ impl Boosting {
 
         match self.goal {
             Goal::Ranking => builder.objective(Objective::RankNdcg(LambdaRank::new(RANK_DEPTH)?)),
+            Goal::Chance => builder.objective(Objective::BinaryLogistic(RegLoss::default())),
             Goal::Mean => builder.objective(Objective::SquaredError(RegLoss::default())),
             Goal::Quantiles(levels) => builder
                 .objective(Objective::Quantile(Quantiles::new(levels.iter().copied())?))

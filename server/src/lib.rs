@@ -1,6 +1,7 @@
 //! The `kindred` binary: the gRPC services, and the CLI that calls them.
 
 mod api;
+mod charts;
 pub mod cli;
 pub mod demo;
 mod files;

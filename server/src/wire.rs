@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kindred_feature_store::schema::Scope;
-use kindred_feature_store::{Error, Kind, Place, Record, Result, Time, Value, Word};
+use kindred_feature_store::{Error, Kind, Place, Record, Result, Time, Value, Word, widen};
 use kindred_proto::v1;
 use prost_types::value::Kind as Variant;
 use prost_types::{ListValue, Timestamp};
@@ -31,7 +31,7 @@ macro_rules! enum_pair {
 pub(crate) use enum_pair;
 
 enum_pair!(scope, scope_message, Scope, Scope: Event, User, Item);
-enum_pair!(kind, kind_message, Kind, Kind: Number, Category, List, Text, Boolean, Time);
+enum_pair!(kind, kind_message, Kind, Kind: Number, Category, List, Text, Boolean, Time, Vector);
 
 /// Protobuf's empty string is no string.
 pub fn given<T: AsRef<str>>(text: T) -> Option<T> {
@@ -65,17 +65,27 @@ fn value(message: prost_types::Value) -> Result<Value, String> {
             return Err("must be a number, text, a boolean or a list, not an object".into());
         }
         Some(Variant::ListValue(list)) => {
-            let mut words = Vec::with_capacity(list.values.len());
-            for entry in list.values {
-                match value(entry)? {
-                    Value::List(_) => return Err("a list cannot hold lists".into()),
-                    entry => words.extend_from_slice(&entry.words()),
-                }
+            let number = |entry: &prost_types::Value| {
+                if let Some(Variant::NumberValue(number)) = entry.kind { Some(number) } else { None }
+            };
+            match list.values.iter().map(number).collect::<Option<Vec<f64>>>() {
+                Some(numbers) if Value::is_embedding(&numbers) => Value::vector(numbers),
+                _ => words(list)?,
             }
-            Value::List(words.into())
         }
     };
     value.check().map(|()| value)
+}
+
+fn words(list: ListValue) -> Result<Value, String> {
+    let mut words = Vec::with_capacity(list.values.len());
+    for entry in list.values {
+        match value(entry)? {
+            Value::List(_) | Value::Vector(_) => return Err("a list cannot hold lists".into()),
+            entry => words.extend_from_slice(&entry.words()),
+        }
+    }
+    Ok(Value::List(words.into()))
 }
 
 pub fn value_message(value: &Value) -> prost_types::Value {
@@ -84,6 +94,9 @@ pub fn value_message(value: &Value) -> prost_types::Value {
         Value::Number(number) => (*number).into(),
         Value::Boolean(flag) => (*flag).into(),
         Value::Time(_) | Value::Text(_) => value.to_string().into(),
+        Value::Vector(numbers) => {
+            numbers.iter().map(|&number| widen(number).into()).collect::<Vec<prost_types::Value>>().into()
+        }
         Value::List(words) => {
             Variant::ListValue(ListValue { values: words.iter().map(Word::as_str).map(Into::into).collect() }).into()
         }

@@ -113,7 +113,8 @@ impl Server {
     /// Calls a method through JSON. An error is its gRPC code and message.
     pub fn try_call(&self, method: &str, request: Value) -> Result<Value, (tonic::Code, String)> {
         let service = match method {
-            "Recommend" | "Rank" | "Predict" | "Explain" => "RecommendationService",
+            "Recommend" | "Rank" | "Predict" | "Explain" | "ListBundles" => "RecommendationService",
+            "FindSegments" => "SegmentService",
             _ if ["Train", "Job", "Model", "Evaluate"].iter().any(|word| method.contains(word)) => "ModelService",
             _ => "DataService",
         };

@@ -10,5 +10,6 @@ mod jobs;
 mod manual;
 mod marketplace;
 mod rentals;
+mod shop;
 mod store;
 mod vectors;

@@ -282,7 +282,7 @@ impl<'a> Builder<'a> {
                         let vocabulary = recurring.take(VOCABULARY).map(crate::Word::token).sorted().collect();
                         direct.push(Direct::Category(dimension, vocabulary));
                     }
-                    Kind::Category => {}
+                    Kind::Category | Kind::Vector => {}
                 }
             }
         }

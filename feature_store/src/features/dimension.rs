@@ -149,7 +149,7 @@ impl<'a> Source<'a> {
     #[inline]
     pub fn keys(&self, value: &Value) -> Keys {
         match value {
-            Value::Missing => Keys::new(),
+            Value::Missing | Value::Vector(_) => Keys::new(),
             Value::Text(word) => smallvec![word.token()],
             Value::List(words) => {
                 let mut keys: Keys = words.iter().map(crate::Word::token).collect();
@@ -168,7 +168,7 @@ impl<'a> Source<'a> {
     /// Each category in the value as a value of its own, with its name.
     pub fn categories(&self, value: &Value) -> Vec<(Value, String)> {
         match value {
-            Value::Missing => Vec::new(),
+            Value::Missing | Value::Vector(_) => Vec::new(),
             Value::List(words) => words.iter().map(|word| (Value::Text(word.clone()), word.as_str().into())).collect(),
             Value::Number(number) if !self.edges.is_empty() => {
                 let bin = self.bin(*number);

@@ -84,6 +84,9 @@ fn align<L>(written: &[Expression<Name>], operands: &mut [Bound<L>], zone: &Time
     let field = operands.iter().position(|(operand, _)| !matches!(operand, Expression::Constant(_)));
     let Some((field, Some(kind))) = field.map(|field| (field, operands[field].1)) else { return Ok(()) };
     let name = if let Expression::Leaf(name) = &written[field] { name.to_string() } else { "the operand".into() };
+    if kind == Kind::Vector {
+        return Err(format!("{name} is a vector, which cannot be compared"));
+    }
     if kind == Kind::List {
         return Err(format!("{name} is a list: use 'x' = ANY({name}) or {name} && ARRAY['x', 'y']"));
     }

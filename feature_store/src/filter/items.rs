@@ -120,21 +120,16 @@ impl FilterCache {
         let (snapshot, items) = (filter.snapshot, &filter.snapshot.items);
         let names = || filter.columns.iter().map(|(name, _)| name);
         let is_same = |cached: &Cached| cached.expression == filter.expression && cached.names.iter().eq(names());
-        let cached = self.0.lock().iter().find(|cached| is_same(cached)).cloned().filter(|cached| {
-            cached.snapshot.lineage == snapshot.lineage
-                && cached.snapshot.sequence <= snapshot.sequence
-                && !items.has_scheduled_change(cached.present, filter.present)
-        });
+        let cached = self.0.lock().iter().find(|cached| is_same(cached)).cloned();
         let mut passing = ItemSet::default();
-        match cached {
-            Some(cached) if cached.snapshot.sequence == snapshot.sequence => return cached.passing.clone(),
-            Some(cached) => {
-                let old = &cached.snapshot.items;
+        match cached
+            .as_ref()
+            .and_then(|cached| Some((cached, snapshot.items_changed_since(&cached.snapshot, cached.present)?)))
+        {
+            Some((cached, _)) if cached.snapshot.sequence == snapshot.sequence => return cached.passing.clone(),
+            Some((cached, changed)) => {
                 passing.clone_from(&cached.passing);
-                filter.update(&mut passing, old.ids.len()..items.ids.len());
-                for (name, column) in &filter.columns {
-                    filter.update(&mut passing, column.changed_since(old.attributes.get(name)));
-                }
+                filter.update(&mut passing, changed);
             }
             // From the last item down, so that the set is allocated once.
             None => filter.update(&mut passing, (0..items.ids.len()).rev()),

@@ -131,6 +131,21 @@ impl Snapshot {
         view
     }
 
+    /// The items that are new, or whose attributes have changed, since `earlier` was read at the time `read`. Some may
+    /// come twice. `None` if this does not follow from that snapshot, so that any may differ.
+    pub fn items_changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+        read: Time,
+    ) -> Option<impl Iterator<Item = usize> + 'a> {
+        let follows = earlier.lineage == self.lineage
+            && earlier.sequence <= self.sequence
+            && !self.items.has_scheduled_change(read, self.present());
+        let columns = self.items.attributes.iter().filter(|_| earlier.sequence != self.sequence);
+        let changed = columns.flat_map(|(name, column)| column.changed_since(earlier.items.attributes.get(name)));
+        follows.then(|| (earlier.items.ids.len()..self.items.ids.len()).chain(changed))
+    }
+
     pub fn is_view(&self) -> bool {
         self.until.is_some()
     }

@@ -90,12 +90,14 @@ impl Problem {
                 shared: Shared::Full(gram),
                 observation: Observation::Implicit { alpha: *alpha },
                 steps,
+                prior: None,
             },
             Self::Explicit { penalty, fixed, offsets, .. } => System {
                 fixed,
                 shared: Shared::Diagonal(penalty),
                 observation: Observation::Explicit { offsets },
                 steps,
+                prior: None,
             },
         }
     }
@@ -124,9 +126,7 @@ impl Als {
     /// `one` is the column in which the side being solved holds its one.
     fn problem(&self, other: &Dense, Strengths { alpha, penalty }: Strengths, one: usize) -> Problem {
         if self.feedback == Feedback::Implicit {
-            let mut gram = other.gram();
-            (0..gram.rows()).for_each(|n| gram.row_mut(n)[n] += penalty);
-            return Problem::Implicit { alpha, gram };
+            return Problem::Implicit { alpha, gram: other.penalised_gram(penalty) };
         }
         let mut fixed = other.clone();
         let offsets = (0..fixed.rows()).map(|n| std::mem::take(&mut fixed.row_mut(n)[one])).collect();

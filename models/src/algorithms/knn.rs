@@ -1,7 +1,6 @@
 //! Nearest neighbours, from item to item (Sarwar et al., 2001) or from user to user.
 //!
-//! Every similarity is a dot product of reweighted vectors over their lengths plus the shrinkage. Items' neighbours are
-//! stored; users' are found for each request, so they follow its history.
+//! Items' neighbours are stored; users' are found for each request, so they follow its history.
 //! Cost for items: the sum over users of their history's length squared.
 
 use kindred_feature_store::{Query, Result, Snapshot};
@@ -11,23 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
-use crate::maths::simd::{self, LANES, Simd, kernel};
+use crate::maths::neighbours::{Similarity, Space};
 use crate::maths::{Entry, Packed, Sparse, check_memory, diverged};
 use crate::scorers::{Spreading, WeightScorer, popularity};
 use crate::{Capabilities, Report, Serving, Training};
 
 const ITEMS_PER_PART: usize = 128;
-const BM25_SATURATION: f32 = 1.2;
-const BM25_LENGTH_WEIGHT: f32 = 0.75;
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Similarity {
-    Cosine,
-    Bm25,
-    Pearson,
-    Cooccurrence,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -64,137 +52,6 @@ impl Default for Knn {
             seed: 0,
         }
     }
-}
-
-/// Vectors that are ready to be compared.
-#[derive(Serialize, Deserialize)]
-struct Space {
-    similarity: Similarity,
-    /// For each dimension, the vectors that have it.
-    holders: Sparse,
-    /// Each vector's divisor.
-    #[serde(with = "crate::maths::bytes")]
-    lengths: Vec<f32>,
-    /// For BM25: each dimension's rarity, and the mean sum of a vector.
-    #[serde(with = "crate::maths::bytes")]
-    rarities: Vec<f32>,
-    mean_sum: f32,
-}
-
-impl Space {
-    /// Also returns the reweighted vectors.
-    fn new(vectors: &Sparse, similarity: Similarity) -> (Self, Sparse) {
-        let rarity = |count: u32| (1.0 + vectors.rows() as f32 / (1.0 + count as f32)).ln();
-        let rarities = if similarity == Similarity::Bm25 {
-            vectors.column_counts().into_iter().map(rarity).collect()
-        } else {
-            Vec::new()
-        };
-        let mean_sum = vectors.entries().iter().map(|entry| f64::from(entry.value.abs())).sum::<f64>() as f32
-            / vectors.rows() as f32;
-        let space =
-            Self { similarity, holders: Sparse::from_rows(0, [[]; 0]), lengths: Vec::new(), rarities, mean_sum };
-        let weighted: Vec<_> = (0..vectors.rows()).into_par_iter().map(|n| space.reweigh(vectors.row(n))).collect();
-        let lengths = weighted.iter().map(|vector| space.length(vector)).collect();
-        let weighted = Sparse::from_rows(vectors.columns(), weighted);
-        (Self { holders: weighted.transpose(), lengths, ..space }, weighted)
-    }
-
-    fn reweigh(&self, vector: &[Entry]) -> Vec<Entry> {
-        let (sum, count) = (vector.iter().map(|entry| entry.value).sum::<f32>(), vector.len() as f32);
-        let damping = BM25_SATURATION * (1.0 - BM25_LENGTH_WEIGHT + BM25_LENGTH_WEIGHT * sum.abs() / self.mean_sum);
-        let value = |entry: &Entry| match self.similarity {
-            Similarity::Cosine => entry.value,
-            Similarity::Pearson => entry.value - sum / count,
-            Similarity::Cooccurrence => entry.value.signum(),
-            Similarity::Bm25 => {
-                self.rarities[entry.at()] * entry.value * (BM25_SATURATION + 1.0) / (damping + entry.value.abs())
-            }
-        };
-        vector.iter().map(|entry| Entry { value: value(entry), ..*entry }).collect()
-    }
-
-    fn length(&self, vector: &[Entry]) -> f32 {
-        match self.similarity {
-            Similarity::Cosine | Similarity::Pearson => {
-                vector.iter().map(|entry| entry.value * entry.value).sum::<f32>().sqrt()
-            }
-            Similarity::Bm25 | Similarity::Cooccurrence => 1.0,
-        }
-    }
-
-    /// The `count` most similar vectors to a reweighted one. `sums` is a zero for each vector, before and after.
-    fn nearest(&self, vector: &[Entry], count: usize, shrinkage: f32, sums: &mut [f32]) -> Vec<Entry> {
-        let is_normalised = matches!(self.similarity, Similarity::Cosine | Similarity::Pearson);
-        let divisor = (self.length(vector), if is_normalised { shrinkage.max(1e-12) } else { 0.0 });
-        gather(self, vector, divisor, count, sums)
-    }
-}
-
-kernel! {
-    fn gather<'a>(simd, space: &'a Space, vector: &'a [Entry], divisor: (f32, f32), count: usize, sums: &'a mut [f32]) -> Vec<Entry> {
-        let ((length, shrinkage), mut work) = (divisor, 0);
-        for entry in vector {
-            let holders = space.holders.row(entry.at());
-            work += holders.len();
-            for holder in holders {
-                sums[holder.at()] += entry.value * holder.value;
-            }
-        }
-        // Many sums are found fastest by reading them all. Few are found again by the way they were made.
-        if 16 * work >= sums.len() {
-            for (sum, other) in sums.iter_mut().zip(&space.lengths) {
-                *sum /= length * other + shrinkage;
-            }
-            let best = largest(simd, sums, count);
-            sums.fill(0.0);
-            return best;
-        }
-        let (mut similarities, mut found) = (Vec::with_capacity(work), Vec::with_capacity(work));
-        for entry in vector {
-            let holders = space.holders.row(entry.at());
-            found.extend(holders.iter().map(|holder| holder.index));
-            similarities.extend(holders.iter().map(|holder| std::mem::take(&mut sums[holder.at()]) / (length * space.lengths[holder.at()] + shrinkage)));
-        }
-        largest(simd, &similarities, count).into_iter().map(|entry| Entry { index: found[entry.at()], ..entry }).collect()
-    }
-}
-
-/// The `count` largest of the positive values, in no order.
-///
-/// The values are dealt into buckets. At least `count` reach the `count`th largest of the buckets' maxima, and few
-/// more do, so nearly all are passed over by one vector comparison.
-#[inline(always)]
-fn largest<S: Simd>(simd: S, values: &[f32], count: usize) -> Vec<Entry> {
-    let (mut floor, buckets) = (f32::MIN_POSITIVE, (2 * count).next_multiple_of(LANES));
-    if values.len() >= buckets {
-        let mut maxima = vec![floor; buckets];
-        for part in values.chunks_exact(buckets) {
-            for (most, &value) in S::as_mut_simd_f32s(&mut maxima).0.iter_mut().zip(S::as_simd_f32s(part).0) {
-                *most = simd.max_f32s(*most, value);
-            }
-        }
-        floor = *maxima.select_nth_unstable_by_key(buckets - count, |most| most.to_bits()).1;
-    }
-    let mut best = Vec::with_capacity(buckets.min(values.len()));
-    for (n, lanes) in values.chunks(LANES).enumerate() {
-        if lanes.len() < LANES || simd::maximum(simd, lanes) >= floor {
-            // Every lane is written and only some are kept, which spares a branch that cannot be predicted.
-            let (mut kept, mut length) = ([Entry::new(0, 0.0); LANES], 0);
-            for (lane, &value) in lanes.iter().enumerate() {
-                kept[length % LANES] = Entry::new(n * LANES + lane, value);
-                length += usize::from(value >= floor);
-            }
-            best.extend_from_slice(&kept[..length]);
-        }
-    }
-    if best.len() > count {
-        best.select_nth_unstable_by_key(count, |entry| {
-            u64::from(!entry.value.to_bits()) << 32 | u64::from(entry.index)
-        });
-        best.truncate(count);
-    }
-    best
 }
 
 #[derive(Serialize, Deserialize)]
@@ -267,8 +124,7 @@ impl Spreading for Fitted {
                 history.into_iter().for_each(|item| rows.row(item.at()).for_each(|other| add(item, other)))
             }
             Neighbours::OfUsers { space, histories } => {
-                let users =
-                    space.nearest(&space.reweigh(&history), neighbours, shrinkage, &mut vec![0.0; space.lengths.len()]);
+                let users = space.nearest(&space.reweigh(&history), neighbours, shrinkage, &mut vec![0.0; space.len()]);
                 users.into_iter().for_each(|user| histories.row(user.at()).iter().for_each(|&item| add(user, item)));
             }
         }
@@ -277,37 +133,5 @@ impl Spreading for Fitted {
 
     fn popularity(&self) -> &[f32] {
         &self.popularity
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use itertools::Itertools;
-
-    use super::*;
-
-    #[test]
-    fn neighbours_match_a_dense_search() {
-        let (vectors, dense) = crate::maths::random_sparse(203, 12, 0);
-        for similarity in [Similarity::Cosine, Similarity::Pearson, Similarity::Cooccurrence] {
-            let (space, weighted) = Space::new(&vectors, similarity);
-            let cell = |i: usize, j: usize| match similarity {
-                _ if dense[(i, j)] == 0.0 => 0.0,
-                Similarity::Pearson => dense[(i, j)] - dense.row(i).sum() / vectors.row(i).len() as f64,
-                Similarity::Cooccurrence => 1.0,
-                _ => dense[(i, j)],
-            };
-            let dot = |a, b| (0..12).map(|j| cell(a, j) * cell(b, j)).sum::<f64>();
-            let mut sums = vec![0.0; 203];
-            for a in 0..203 {
-                let divisor =
-                    |b| if similarity == Similarity::Cooccurrence { 1.0 } else { (dot(a, a) * dot(b, b)).sqrt() + 2.0 };
-                let exact = (0..203).map(|b| dot(a, b) / divisor(b)).collect_vec();
-                let found = space.nearest(weighted.row(a), 5, 2.0, &mut sums);
-                let best: f64 = exact.iter().map(|value| value.max(0.0)).k_largest_by(5, f64::total_cmp).sum();
-                assert!(found.iter().all(|entry| (f64::from(entry.value) - exact[entry.at()]).abs() < 1e-5));
-                assert!((found.iter().map(|entry| f64::from(entry.value)).sum::<f64>() - best).abs() < 1e-4);
-            }
-        }
     }
 }

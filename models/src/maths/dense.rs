@@ -133,6 +133,29 @@ impl Dense {
         })
     }
 
+    /// The Gram matrix, with `penalty` added to its diagonal.
+    pub fn penalised_gram(&self, penalty: f32) -> Self {
+        let mut gram = self.gram();
+        (0..gram.rows()).for_each(|n| gram.row_mut(n)[n] += penalty);
+        gram
+    }
+
+    /// The sum of each column, padding included.
+    pub fn column_sums(&self) -> Vec<f32> {
+        let mut sums = vec![0.0f64; self.width()];
+        for row in self.values().chunks(self.width()) {
+            sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += f64::from(*value));
+        }
+        sums.into_iter().map(|sum| sum as f32).collect()
+    }
+
+    /// The sum of the rows that `weights` name, each times its weight.
+    pub fn weighted_sum(&self, weights: &[super::Entry]) -> Vec<f32> {
+        let mut sum = vec![0.0; self.width()];
+        super::Sparse::from_rows(self.rows(), [weights]).add_product(0, self, &mut sum);
+        sum
+    }
+
     /// Multiplies by a square matrix as wide as a padded row.
     pub fn transform(&mut self, by: MatRef<'_, f32>) {
         let width = self.width();

@@ -45,6 +45,8 @@ pub struct System<'a> {
     pub shared: Shared<'a>,
     pub observation: Observation<'a>,
     pub steps: usize,
+    /// The rows that the penalty pulls toward in place of zero, and its strength.
+    pub prior: Option<(&'a Dense, f32)>,
 }
 
 impl System<'_> {
@@ -126,9 +128,13 @@ kernel! {
             let entries = matrix.row(position);
             if entries.is_empty() {
                 row.fill(0.0);
+                system.prior.iter().for_each(|(means, _)| row.copy_from_slice(means.row(position)));
                 continue;
             }
             system.multiply::<_, true>(simd, entries, matrix.onward(position), row, gradient);
+            if let Some((means, penalty)) = system.prior {
+                simd::add(simd, gradient, -penalty, means.row(position));
+            }
             let (mut previous, mut initial) = (f32::INFINITY, 0.0);
             // With the shared part as preconditioner, there are no more distinct directions than this.
             let steps = if let Shared::Diagonal(_) = system.shared { system.steps.min(entries.len() + 1) } else { system.steps };
@@ -197,7 +203,12 @@ mod tests {
                     normal.partial_piv_lu().solve(&weighted * Mat::from_fn(columns, 1, |n, _| f64::from(cell(n).1)));
                 let mut row = Dense::zeros(1, factors);
                 for _ in 0..3 {
-                    solve(System { fixed: &fixed, shared, observation, steps: 100 }, &matrix, 0, row.values_mut());
+                    solve(
+                        System { fixed: &fixed, shared, observation, steps: 100, prior: None },
+                        &matrix,
+                        0,
+                        row.values_mut(),
+                    );
                 }
                 assert!((0..factors).all(|j| (f64::from(row.row(0)[j]) - exact[(j, 0)]).abs() < 1e-3), "seed {seed}");
             }

@@ -4,6 +4,7 @@
 mod dense;
 pub(crate) mod least_squares;
 mod memory;
+pub(crate) mod neighbours;
 mod packed;
 pub(crate) mod simd;
 mod sparse;

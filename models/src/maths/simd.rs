@@ -104,6 +104,12 @@ pub fn prefetch(row: &[f32]) {
     let _ = row;
 }
 
+/// Scales a vector to a length of one, unless it has none.
+pub fn normalise(vector: &mut [f32]) {
+    let length = vector.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt().max(1e-30);
+    vector.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
+}
+
 kernel! {
     /// For callers outside a kernel.
     pub fn dot_product<'a>(simd, a: &'a [f32], b: &'a [f32]) -> f32 {

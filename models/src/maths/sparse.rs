@@ -32,6 +32,33 @@ impl Entry {
         entries.dedup_by(|next, kept| (next.index == kept.index).then(|| kept.value += next.value).is_some());
         entries
     }
+
+    pub fn length(entries: &[Self]) -> f32 {
+        entries.iter().map(|entry| entry.value * entry.value).sum::<f32>().sqrt()
+    }
+
+    /// Scaled to a length of one.
+    pub fn unit(mut entries: Vec<Self>) -> Vec<Self> {
+        let length = Self::length(&entries).max(f32::MIN_POSITIVE);
+        entries.iter_mut().for_each(|entry| entry.value /= length);
+        entries
+    }
+
+    /// The `count` largest, largest first.
+    pub fn best(mut entries: Vec<Self>, count: usize) -> Vec<Self> {
+        let order = |a: &Self, b: &Self| b.value.total_cmp(&a.value).then(a.index.cmp(&b.index));
+        if entries.len() > count {
+            entries.select_nth_unstable_by(count, order);
+            entries.truncate(count);
+        }
+        entries.sort_unstable_by(order);
+        entries
+    }
+
+    /// The value at `index` among entries that are in order of it.
+    pub fn find(entries: &[Self], index: usize) -> Option<f32> {
+        entries.binary_search_by_key(&index, |entry| entry.at()).ok().map(|n| entries[n].value)
+    }
 }
 
 /// Compressed sparse rows.

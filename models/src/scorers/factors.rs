@@ -10,11 +10,10 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, Par};
 use itertools::Itertools;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::Embeddings;
+use super::{Embeddings, Following, Overlay};
 use crate::interactions::Trained;
 use crate::maths::simd::{self, dot_product, kernel};
 use crate::maths::{Dense, as_matrix, as_matrix_mut};
@@ -87,15 +86,12 @@ pub(crate) trait Embedder: Send + Sync + 'static {
     }
 }
 
-/// The vectors of items that are newer than the model. One that has none is empty.
-type LateItems = Arc<Vec<Vec<f32>>>;
-
 pub(crate) struct FactorScorer<E> {
     pub(super) embedder: E,
     /// Longest first.
     order: Vec<(ItemIx, f32)>,
-    /// As of a sequence number.
-    late: Mutex<Option<(u64, LateItems)>>,
+    /// The vectors of items that are newer than the model. One that has none is empty.
+    late: Following<Vec<f32>>,
 }
 
 impl<E: Embedder> FactorScorer<E> {
@@ -104,7 +100,7 @@ impl<E: Embedder> FactorScorer<E> {
         let length = |n| (ItemIx::new(n), dot_product(items.row(n), items.row(n)).sqrt());
         let mut order: Vec<_> = (0..items.rows()).into_par_iter().map(length).collect();
         order.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
-        Serving::Scorer(Box::new(Self { embedder, order, late: Mutex::default() }))
+        Serving::Scorer(Box::new(Self { embedder, order, late: Following::default() }))
     }
 
     /// `None` is a vector of zeros.
@@ -115,15 +111,9 @@ impl<E: Embedder> FactorScorer<E> {
         described.flatten().map(Cow::Owned).or(stored.map(Cow::Borrowed))
     }
 
-    fn late_items(&self, snapshot: &Snapshot) -> LateItems {
-        let mut late = self.late.lock();
-        if let Some((_, vectors)) = late.as_ref().filter(|(sequence, _)| *sequence == snapshot.sequence) {
-            return vectors.clone();
-        }
-        let vector = |n| self.embedder.described_item(snapshot, &ItemIx::new(n).into()).unwrap_or_default();
-        late.insert((snapshot.sequence, Arc::new((self.order.len()..snapshot.items.ids.len()).map(vector).collect())))
-            .1
-            .clone()
+    fn late_items(&self, snapshot: &Arc<Snapshot>) -> Arc<Overlay<Vec<f32>>> {
+        let vector = |item: ItemIx| self.embedder.described_item(snapshot, &item.into()).unwrap_or_default();
+        self.late.current(snapshot, |item| (item.get() >= self.order.len()).then(|| vector(item)))
     }
 }
 
@@ -180,10 +170,10 @@ impl<E: Embedder> Scorer for FactorScorer<E> {
         let (items, late) = (&self.embedder.factors().items, self.late_items(snapshot));
         let searches = requests.iter().map(|request| {
             let (vector, mut best) = (self.embedder.request(snapshot, request.query)?, TopK::new(request.k));
-            let eligible =
-                (self.order.len()..).map(ItemIx::new).zip(&*late).filter(|(item, _)| request.eligible.contains(*item));
-            eligible
-                .for_each(|(item, own)| best.offer(item, if own.is_empty() { 0.0 } else { dot_product(&vector, own) }));
+            let eligible = late.iter().filter(|(item, _)| request.eligible.contains(**item));
+            eligible.for_each(|(&item, own)| {
+                best.offer(item, if own.is_empty() { 0.0 } else { dot_product(&vector, own) })
+            });
             Ok(Search { length: dot_product(&vector, &vector).sqrt(), vector, eligible: request.eligible, best })
         });
         let mut searches: Vec<Search<'_>> = searches.collect::<Result<_>>()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
 
 use crate::maths::Sparse;
+use crate::maths::simd::LANES;
 use crate::{Scorer, Serving};
 
 /// What differs between neighbourhood models.
@@ -46,12 +47,21 @@ impl<S: Spreading> Scorer for WeightScorer<S> {
     }
 
     fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let mut best = TopK::new(k);
-        for (item, score) in (0..).map(ItemIx::new).zip(self.scores(snapshot, query)?) {
-            if score >= best.floor() && eligible.contains(item) {
-                best.offer(item, score);
-            }
-        }
-        Ok(best.into_sorted())
+        Ok(best_of(&self.scores(snapshot, query)?, eligible, k))
     }
+}
+
+/// The best `k` eligible items, given a score for every item.
+pub(crate) fn best_of(scores: &[f32], eligible: &ItemSet, k: usize) -> Vec<Scored> {
+    let mut best = TopK::new(k);
+    for (n, lanes) in scores.chunks(LANES).enumerate() {
+        let floor = best.floor();
+        if lanes.iter().fold(false, |any, &score| any | (score >= floor)) {
+            let items = (n * LANES..).map(ItemIx::new).zip(lanes);
+            items
+                .filter(|(item, score)| **score >= floor && eligible.contains(*item))
+                .for_each(|(item, &score)| best.offer(item, score));
+        }
+    }
+    best.into_sorted()
 }

@@ -6,14 +6,13 @@ use kindred_models::registry::{ALGORITHMS, find};
 use kindred_models::{Retrieval, Thing, ThingKind};
 use serde_json::json;
 
-use crate::planted::{GENRES, ITEMS, Planted, event, genre, record, scorer};
-
-fn noise(n: usize) -> usize {
-    kindred_feature_store::Token::of(&n.to_string()).0 as usize
-}
+use crate::planted::{GENRES, ITEMS, Planted, event, genre, noise, record, scorer};
 
 fn collaborative() -> impl Iterator<Item = &'static kindred_models::registry::Entry> {
-    ALGORITHMS.iter().filter(|entry| entry.capabilities.personal && !entry.capabilities.explains)
+    let others = |entry: &kindred_models::registry::Entry| {
+        entry.capabilities.explains || entry.capabilities.selective || entry.name == "segment"
+    };
+    ALGORITHMS.iter().filter(move |entry| entry.capabilities.personal && !others(entry))
 }
 
 #[test]
@@ -26,6 +25,9 @@ fn every_variant_finds_the_planted_tastes() {
         ("knn", json!({"between": "users"})),
         ("knn", json!({"similarity": "bm25"})),
         ("knn", json!({"similarity": "cooccurrence"})),
+        ("session-knn", json!({"variant": "stan"})),
+        ("session-knn", json!({"variant": "vsknn"})),
+        ("content", json!({"weighting": "tfidf"})),
         ("hybrid", json!({"loss": "bpr", "attributes": false})),
         ("hybrid", json!({"loss": "logistic"})),
     ] {
@@ -146,7 +148,7 @@ fn vectors_find_similar_things_and_analogies() {
     );
     let snapshot = data.snapshot();
     let drink = |id| Thing(ThingKind::Item, snapshot.items.find(id).unwrap().get());
-    for entry in ALGORITHMS.iter().filter(|entry| entry.capabilities.embeds) {
+    for entry in ALGORITHMS.iter().filter(|entry| entry.capabilities.embeds && data.fit_if_able(entry).is_some()) {
         let model = data.fit(entry, json!({"factors": 8}));
         let nearest = |sum: &[(Thing, f32)], kind| {
             scorer(&model).embeddings().unwrap().nearest(&snapshot, sum, kind, &|_| true, 1).unwrap()[0].0
@@ -169,7 +171,7 @@ fn each_can_be_a_source_for_the_ranker() {
         (0..40).map(|n| data.share_of_genre(&model, &data.asker(&format!("u{n}")), n)).sum::<f64>() / 40.0
     };
     assert!(share(&[]) < 0.5);
-    for entry in collaborative() {
+    for entry in collaborative().filter(|entry| data.fit_if_able(entry).is_some()) {
         let share = share(&[entry.name]);
         assert!(share > 0.7, "{}: {share}", entry.name);
     }

@@ -14,8 +14,9 @@ static GENRE_DATA: LazyLock<Planted> = LazyLock::new(Planted::genres);
 static RANKERS: LazyLock<Vec<(&Entry, Model)>> =
     LazyLock::new(|| rankers().map(|entry| (entry, GENRE_DATA.fit(entry, json!({})))).collect());
 
+/// Those that never pad their lists are held to their own planted answers, in `baskets`.
 fn rankers() -> impl Iterator<Item = &'static Entry> {
-    ALGORITHMS.iter().filter(|entry| entry.capabilities.ranks)
+    ALGORITHMS.iter().filter(|entry| entry.capabilities.ranks && !entry.capabilities.selective)
 }
 
 #[test]
@@ -85,6 +86,8 @@ fn stated_capabilities_find_the_planted_answer() {
 #[test]
 fn later_users_and_items_are_cold_and_not_errors() {
     let data = Planted::of((0..60).map(|n| event(&format!("u{}", n % 7), &format!("i{}", n % 11), None)));
+    (0..11).for_each(|n| data.describe(Side::Item, &format!("i{n}"), n));
+    data.describe(Side::User, "u1", 1);
     let models: Vec<_> = rankers().map(|entry| (entry, data.fit(entry, json!({})))).collect();
     data.dataset.record_events(vec![event("late", "i99", None), event("u1", "i98", None)]).unwrap();
     data.describe(Side::Item, "i97", 0);
@@ -101,7 +104,7 @@ fn the_same_seed_gives_the_same_model_on_any_number_of_threads() {
     for entry in ALGORITHMS {
         let [one, three] = [1, 3].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            let data = &*GENRE_DATA;
+            let data = if entry.capabilities.selective { &*crate::baskets::SHOP } else { &*GENRE_DATA };
             pool.install(|| data.try_fit(entry, json!({"seed": 5})).unwrap().0.to_bytes().unwrap())
         });
         assert!(one == three, "{}", entry.name);
@@ -116,7 +119,8 @@ fn tiny_datasets_give_finite_answers() {
         let data = Planted::of(events);
         let (snapshot, query) = (data.snapshot(), data.asker("u"));
         for entry in ALGORITHMS {
-            let answers = match data.fit(entry, json!({})).serving {
+            let Some(model) = data.fit_if_able(entry) else { continue };
+            let answers = match model.serving {
                 Serving::Scorer(scorer) => scorer
                     .retrieve(&snapshot, &query, &snapshot.catalogue(), 3)
                     .unwrap()
@@ -127,7 +131,12 @@ fn tiny_datasets_give_finite_answers() {
                     vec![predictor.predict(&snapshot, &query, &Candidate::default(), Bounds::default()).unwrap().value]
                 }
             };
-            assert!(!answers.is_empty() && answers.iter().all(|answer: &f64| answer.is_finite()), "{}", entry.name);
+            assert!(
+                (!answers.is_empty() || entry.capabilities.selective)
+                    && answers.iter().all(|answer: &f64| answer.is_finite()),
+                "{}",
+                entry.name
+            );
         }
     }
 }

@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "tests")]
 
+mod baskets;
 mod collaborative;
+mod content;
 mod contract;
 mod planted;
+mod segments;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use kindred_feature_store::records::{Edit, EntityRecord, EventRecord};
-use kindred_feature_store::{Dataset, Duration, Query, Record, Side, Snapshot, Time, Value};
+use kindred_feature_store::{Dataset, Duration, ItemIx, Query, Record, Side, Snapshot, Time, Value};
 use kindred_models::registry::Entry;
 use kindred_models::{Model, Progress, Report, Scorer, Serving, StoredModel, Training};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -20,6 +20,10 @@ pub fn record(name: &str, value: Value) -> Record {
     [(name.into(), value)].into()
 }
 
+pub fn noise(n: usize) -> usize {
+    kindred_feature_store::Token::of(&n.to_string()).0 as usize
+}
+
 pub fn genre(n: usize) -> Value {
     Value::text(&format!("genre-{}", n % GENRES))
 }
@@ -33,7 +37,7 @@ impl Planted {
         let folder = tempfile::tempdir().unwrap();
         let dataset = Dataset::open(&folder.path().join("planted.sqlite")).unwrap();
         let timed = |(event, n): (EventRecord, i64)| EventRecord {
-            time: Some(Time(1_700_000_000_000_000) + Duration(n * Duration::MINUTE.0)),
+            time: event.time.or(Some(Time(1_700_000_000_000_000) + Duration(n * Duration::MINUTE.0))),
             ..event
         };
         dataset.record_events(events.into_iter().zip(0..).map(timed).collect()).unwrap();
@@ -64,6 +68,36 @@ impl Planted {
         self.dataset.edit_entities(side, Edit::Upsert, vec![entity]).unwrap();
     }
 
+    pub fn describe_items(&self, items: impl IntoIterator<Item = (String, Record)>) {
+        let entities = items.into_iter().map(|(id, attributes)| EntityRecord { id, time: None, attributes });
+        self.dataset.edit_entities(Side::Item, Edit::Patch, entities.collect()).unwrap();
+    }
+
+    pub fn items(&self, ids: &[&str]) -> Vec<ItemIx> {
+        ids.iter().map(|id| self.snapshot().items.find(id).unwrap()).collect()
+    }
+
+    pub fn list(&self, model: &Model, query: &Query, k: usize) -> Vec<String> {
+        let snapshot = self.snapshot();
+        let best = scorer(model).retrieve(&snapshot, query, &model.eligible(&snapshot, query, None), k).unwrap();
+        best.iter().map(|scored| snapshot.items.ids.name(scored.item).into()).collect()
+    }
+
+    /// `None` if the data lacks a column or an attribute that the algorithm needs.
+    pub fn fit_if_able(&self, entry: &Entry) -> Option<Model> {
+        match self.try_fit(entry, serde_json::json!({})) {
+            Ok((stored, _)) => Some(stored.load().unwrap()),
+            Err(error)
+                if ["`group` column", "`title`", "no attribute"]
+                    .iter()
+                    .any(|part| error.to_string().contains(part)) =>
+            {
+                None
+            }
+            Err(error) => panic!("{}: {error}", entry.name),
+        }
+    }
+
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.dataset.snapshot().unwrap()
     }
@@ -77,7 +111,10 @@ impl Planted {
         entry: &Entry,
         settings: serde_json::Value,
     ) -> kindred_feature_store::Result<(StoredModel, Report)> {
-        let mut report = Report::default();
+        let (mut report, mut settings) = (Report::default(), settings);
+        if entry.name == "segment" {
+            settings["attribute"] = "genre".into();
+        }
         Ok((entry.fit(settings.as_object().unwrap(), &self.training(), &mut report)?, report))
     }
 

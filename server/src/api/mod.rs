@@ -7,6 +7,7 @@ mod json;
 mod models;
 mod recommendations;
 mod schema;
+mod segments;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::data_service_server::DataServiceServer;
 use kindred_proto::v1::model_service_server::ModelServiceServer;
 use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
+use kindred_proto::v1::segment_service_server::SegmentServiceServer;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
@@ -65,11 +67,12 @@ impl Api {
     }
 }
 
-/// Kindred's three services, which the CLI calls without a socket.
+/// Kindred's services, which the CLI calls without a socket.
 pub fn services(host: Arc<Host>) -> Routes {
     let api = Api { host };
     Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(SegmentServiceServer::new(api.clone()))
         .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
 }
 
@@ -80,6 +83,7 @@ pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Out
     health.set_serving::<DataServiceServer<Api>>().await;
     health.set_serving::<ModelServiceServer<Api>>().await;
     health.set_serving::<RecommendationServiceServer<Api>>().await;
+    health.set_serving::<SegmentServiceServer<Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(kindred_proto::DESCRIPTORS)

@@ -129,7 +129,7 @@ impl ModelService for Api {
             let hosted = host.dataset(&r.dataset)?;
             let snapshot = hosted.dataset.snapshot()?;
             let recipe = Recipe::new(r.recipe.unwrap_or_default(), &snapshot)?;
-            if snapshot.history.is_empty() {
+            if snapshot.history.is_empty() && recipe.algorithm()?.needs_events {
                 return Err(Error::Precondition("the dataset has no events to train on: import some first".into()));
             }
             Ok(v1::TrainResponse { job: Some(job_message(host.train(hosted, r.model, recipe)?.into())) })

@@ -66,6 +66,10 @@ impl RecommendationService for Api {
         self.unary(request, |host, r| pipeline::similar(host, r)).await
     }
 
+    async fn list_bundles(&self, request: Request<v1::ListBundlesRequest>) -> Reply<v1::ListBundlesResponse> {
+        self.unary(request, |host, r| pipeline::bundles(host, r)).await
+    }
+
     type ExportVectorsStream = Replies<v1::ExportVectorsResponse>;
 
     async fn export_vectors(&self, request: Request<v1::ExportVectorsRequest>) -> Reply<Self::ExportVectorsStream> {

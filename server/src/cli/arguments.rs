@@ -100,6 +100,8 @@ pub enum Command {
         #[arg(long)]
         model: Option<String>,
     },
+    #[command(flatten)]
+    Segments(super::segments::Command),
     /// Judge a model beside a baseline, by a time split or on given queries
     Evaluate(Evaluate),
     /// Show the features of a user, an item or the pair
@@ -268,6 +270,15 @@ pub struct OneQuery {
     /// Its time
     #[arg(long)]
     pub time: Option<String>,
+    /// Items that follow the user's stored history, oldest first
+    #[arg(long, value_name = "A|B", value_delimiter = '|')]
+    pub history: Vec<String>,
+    /// The items in its cart
+    #[arg(long, value_name = "A|B", value_delimiter = '|')]
+    pub cart: Vec<String>,
+    /// Its session or basket in progress
+    #[arg(long)]
+    pub group: Option<String>,
     /// A part of its context; a|b is a list
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub context: Vec<(String, String)>,

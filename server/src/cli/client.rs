@@ -1,9 +1,10 @@
-//! The three services, over a socket or within this process.
+//! The services, over a socket or within this process.
 
 use anyhow::Context;
 use kindred_proto::v1::data_service_client::DataServiceClient;
 use kindred_proto::v1::model_service_client::ModelServiceClient;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
+use kindred_proto::v1::segment_service_client::SegmentServiceClient;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
@@ -42,6 +43,10 @@ impl Client {
 
     pub fn models(&self) -> ModelServiceClient<Transport> {
         ModelServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn segments(&self) -> SegmentServiceClient<Transport> {
+        SegmentServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn recommendations(&self) -> RecommendationServiceClient<Transport> {

@@ -7,6 +7,7 @@ pub(crate) mod import;
 pub(crate) mod output;
 mod queries;
 mod schema;
+mod segments;
 pub(crate) mod training;
 mod vectors;
 
@@ -76,6 +77,7 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         }
         Command::Similar(arguments) => vectors::similar(&client().await?, arguments, json).await,
         Command::Vectors { kind, model } => vectors::export(&client().await?, model, kind.into(), json).await,
+        Command::Segments(command) => segments::run(&client().await?, command, json).await,
         Command::Evaluate(arguments) => training::evaluate(&client().await?, arguments, json).await,
         Command::Features { model, query, as_of } => {
             answers::features(&client().await?, model, query, as_of, json).await

@@ -62,3 +62,10 @@ pub fn bar(label: &str) -> ProgressBar {
     let bar = ProgressBar::new(1_000).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     bar.with_prefix(label.to_owned()).with_finish(indicatif::ProgressFinish::AndClear)
 }
+
+/// As [`bar`], for work that does not report its progress.
+pub fn spinner(label: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(label).with_finish(indicatif::ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
+}

@@ -80,7 +80,9 @@ impl QueryReader {
             item: flags.item.unwrap_or_default(),
             time: self.time("--time", flags.time.as_deref())?,
             context: flags.context.into_iter().map(value).collect(),
-            ..Query::default()
+            history: flags.history,
+            cart: flags.cart,
+            group: flags.group.unwrap_or_default(),
         })
     }
 

@@ -8,7 +8,7 @@ use super::{Client, output};
 
 pub const KEYS: &str = "\
 Keys:
-  event.NAME, user.NAME, item.NAME   a role (context, outcome, ignored), a kind (number, category, list, text,
+  event.NAME, user.NAME, item.NAME   a role (context, outcome, ignored), a kind (number, category, list, vector, text,
                                      boolean, time), or both: event.discount=number,outcome
   type.NAME                          a weight, `consumes` or `keeps`, or both: type.viewed=0.5,keeps
   value                              rating, quantity or amount

@@ -181,10 +181,7 @@ pub async fn evaluate(client: &Client, arguments: Evaluate, json: bool) -> anyho
         test_share,
         cases,
     };
-    let spinner = indicatif::ProgressBar::new_spinner()
-        .with_message("evaluating")
-        .with_finish(indicatif::ProgressFinish::AndClear);
-    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    let spinner = output::spinner("evaluating");
     let reply = client.models().evaluate(request).await?;
     drop(spinner);
     output::reply(json, reply.get_ref(), describe_evaluation)

@@ -40,6 +40,7 @@ pub(super) struct Profile {
     pub cells: usize,
     words: usize,
     with_bar: usize,
+    embeddings: usize,
     /// With a decimal point, and with a decimal comma.
     pub numbers: Readings,
     /// The least and greatest of the cells that are plain numbers.
@@ -69,6 +70,9 @@ impl Profile {
             }
             let is_whole = cell.bytes().all(|byte| byte.is_ascii_digit());
             if !is_whole {
+                self.embeddings += usize::from(
+                    cell.len() > 24 && Value::numbers_in(cell).is_some_and(|numbers| Value::is_embedding(&numbers)),
+                );
                 self.with_bar += usize::from(cell.contains('|'));
                 self.words += cell.split('|').map(|entry| entry.split_whitespace().count()).max().unwrap_or(0);
             }
@@ -98,6 +102,7 @@ impl Profile {
             _ if !self.not_boolean => Kind::Boolean,
             _ if self.numbers.fit() && self.is_numeric_code(header) => Kind::Category,
             _ if self.numbers.fit() => Kind::Number,
+            _ if 2 * self.embeddings > self.cells => Kind::Vector,
             _ if !self.times.neither => Kind::Time,
             _ if words >= Kind::PROSE_WORDS as f64 || (is_title(header) && words > 1.0) => Kind::Text,
             // A stray bar among many phrases belongs to its phrase.

@@ -1,5 +1,6 @@
 //! From a request to its answer: eligible items, the model, the top k. Everything here is synchronous.
 
+mod bundles;
 mod explain;
 mod features;
 mod predict;
@@ -10,6 +11,7 @@ mod similar;
 
 use std::sync::Arc;
 
+pub use bundles::bundles;
 pub use explain::explain;
 pub use features::features;
 use kindred_feature_store::{Error, Result, Snapshot};

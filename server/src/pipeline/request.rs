@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kindred_feature_store::filter::{Filter, ItemFilter};
 use kindred_feature_store::schema::Scope;
-use kindred_feature_store::{Candidate, Error, ItemIx, Place, Query, Record, Result, Snapshot, limits};
+use kindred_feature_store::{Candidate, Error, ItemIx, ItemSet, Place, Query, Record, Result, Snapshot, limits};
 use kindred_models::{Scorer, Serving, Task};
 use kindred_proto::v1::{Fallback, ReplyInfo, ScoredItem};
 
@@ -167,6 +167,14 @@ impl Target {
             Serving::Scorer(scorer) => Ok(&**scorer),
             Serving::Predictor(_) => Err(Error::Precondition("model: it predicts values; call Predict".into())),
         }
+    }
+
+    /// The items that pass a filter which reads no user and no context.
+    pub(super) fn passing(&self, filter: &str) -> Result<ItemSet> {
+        let mut items = self.snapshot.catalogue();
+        let filter = Asked::new(&self.snapshot, Asker::default())?.filter(self, filter, &|_| false)?;
+        filter.iter().for_each(|filter| items.intersect(&self.hosted.filters.passing(filter)));
+        Ok(items)
     }
 
     pub(super) fn item_id(&self, item: ItemIx) -> &str {

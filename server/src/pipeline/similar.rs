@@ -7,7 +7,7 @@ use kindred_proto::v1::{
     self, ExportVectorsRequest, ExportVectorsResponse, FindSimilarRequest, FindSimilarResponse, ScoredItem,
 };
 
-use super::request::{Asked, Asker, check_count};
+use super::request::check_count;
 use super::{Address, Target, list_length};
 use crate::host::Host;
 
@@ -22,7 +22,7 @@ fn kind(message: v1::ThingKind) -> ThingKind {
     }
 }
 
-fn trained(host: &Host, dataset: &str, model: &str) -> Result<Target> {
+pub(super) fn trained(host: &Host, dataset: &str, model: &str) -> Result<Target> {
     let target = Target::find(host, Task::Ranking, Address { dataset, model, version: 0, as_of: None })?;
     if target.served.identity.is_none() { Err(Error::NotFound("model: none is trained".into())) } else { Ok(target) }
 }
@@ -70,18 +70,10 @@ pub fn similar(host: &Host, request: FindSimilarRequest) -> Result<FindSimilarRe
         request.like.iter().map(|thing| (thing, 1.0)).chain(request.unlike.iter().map(|thing| (thing, -1.0)));
     let sum: Vec<(Thing, f32)> =
         weighted.map(|(thing, weight)| Ok::<_, Error>((target.thing(thing)?, weight))).try_collect()?;
-    let mut items = target.snapshot.catalogue();
-    match find {
-        ThingKind::Item => {
-            let filter =
-                Asked::new(&target.snapshot, Asker::default())?.filter(&target, &request.filter, &|_| false)?;
-            filter.iter().for_each(|filter| items.intersect(&target.hosted.filters.passing(filter)));
-        }
-        ThingKind::User if !request.filter.is_empty() => {
-            return Err(Error::invalid("filter", "does not apply to users"));
-        }
-        _ => {}
+    if find == ThingKind::User && !request.filter.is_empty() {
+        return Err(Error::invalid("filter", "does not apply to users"));
     }
+    let mut items = target.passing(if find == ThingKind::Item { &request.filter } else { "" })?;
     let among_items =
         find == ThingKind::Item && sum.iter().all(|(thing, weight)| thing.0 == ThingKind::Item && *weight > 0.0);
     let found = match target.embeddings() {

@@ -6,8 +6,8 @@ use kindred_feature_store::schema::{FieldSchema, Scope};
 use kindred_feature_store::{ContextIx, Error, Index, Result, Token};
 use rayon::prelude::*;
 
-use super::vocabulary::Vocabulary;
 use crate::maths::{Entry, Sparse};
+use crate::vocabulary::Vocabulary;
 
 const BARE_ONE_IN: u64 = 5;
 

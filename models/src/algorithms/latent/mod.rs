@@ -10,8 +10,8 @@ mod ranking;
 mod table;
 mod trainer;
 mod values;
-mod vocabulary;
 
+use crate::vocabulary::{Vocabulary, attribute_of};
 use examples::{Examples, Uses};
 use kindred_feature_store::features::{Fact, Measure};
 use kindred_feature_store::schema::{FieldSchema, Scope};
@@ -22,7 +22,6 @@ use serde::{Deserialize, Serialize};
 use table::Table;
 use trainer::{Goal, Trainer};
 use values::Values;
-use vocabulary::Vocabulary;
 
 use crate::algorithm::{Algorithm, check_iterations, check_range};
 use crate::interactions::{Cell, Signal};
@@ -124,8 +123,7 @@ impl Encoder {
     }
 
     fn item(&self, snapshot: &Snapshot, item: &Candidate<'_>) -> Vec<Entry> {
-        self.item_vocabulary
-            .encode(|field| item.attribute(&field.name, snapshot.items.attributes.get(&field.name), snapshot.present()))
+        self.item_vocabulary.encode(attribute_of(snapshot, item))
     }
 }
 

@@ -5,7 +5,7 @@
 //! multiplicative updates. The start is NNDSVD (Boutsidis and Gallopoulos, 2008), with zeros raised to the data's mean.
 //! Cost of an iteration: cells x factors + (rows + items) x factors².
 
-mod solver;
+pub(super) mod solver;
 
 use std::borrow::Cow;
 
@@ -143,6 +143,13 @@ pub struct Fitted {
 }
 
 impl Nmf {
+    /// Any non-negative matrix as the product of its rows' and its columns' parts, by the default method.
+    pub(crate) fn parts(matrix: &Sparse, factors: usize, seed: u64, progress: &Progress) -> Result<[Dense; 2]> {
+        let objective = Objective { loss: Loss::Frobenius, observed_only: false, l1: 0.0, l2: 0.0 };
+        let config = Self { factors, seed, iterations: 200, ..Self::default() };
+        config.factorise(matrix, objective, progress, &mut Report::default())
+    }
+
     /// Each item's column at `level`. An item without that attribute has a column of its own.
     fn columns_at(level: &str, snapshot: &Snapshot) -> Result<Vec<u32>> {
         let unknown = || Error::invalid("settings.level", format!("items have no attribute {level:?}"));

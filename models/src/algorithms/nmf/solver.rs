@@ -84,10 +84,10 @@ kernel! {
                     accumulate(_simd, &mut before, &gram[..factor], &weights[..factor]);
                     accumulate(_simd, &mut after, &gram[factor + 1..], &weights[factor + 1..]);
                     // A part that the other side has dropped changes nothing here, and is kept so that it can come back.
-if gram[factor] + l2 <= TINY {
-    continue;
-}
-let inverse = 1.0 / (gram[factor] + l2);
+                    if gram[factor] + l2 <= TINY {
+                        continue;
+                    }
+                    let inverse = 1.0 / (gram[factor] + l2);
                     for lane in 0..PANEL {
                         let weight = ((wanted[factor][lane] - before[lane] - after[lane] - l1) * inverse).max(0.0);
                         has_moved |= (weight - weights[factor][lane]).abs() > 1e-4 * weight;

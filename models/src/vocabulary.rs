@@ -1,13 +1,14 @@
 //! Attributes and context as weighted features: numbers and times are binned, and lists and text are split.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use kindred_feature_store::schema::{FieldSchema, Scope};
-use kindred_feature_store::{Kind, Time, Token, Value};
+use kindred_feature_store::{Candidate, Error, Index, ItemIx, Kind, Result, Snapshot, Time, Token, Value};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use unicode_segmentation::UnicodeSegmentation;
 
-use crate::maths::Entry;
+use crate::maths::{Entry, Sparse};
 
 const BINS: usize = 16;
 const FEATURES: usize = 50_000;
@@ -30,7 +31,7 @@ fn magnitude(value: &Value) -> Option<f64> {
 }
 
 impl Field {
-    /// The names of a value's features.
+    /// The names of a value's features. A word comes as often as it is used.
     fn features(&self, value: &Value) -> Vec<String> {
         let FieldSchema { scope, name, kind, .. } = &self.schema;
         let parts = match (magnitude(value), kind) {
@@ -43,26 +44,22 @@ impl Field {
             }
             (_, Kind::Text) => {
                 let text = value.to_string().to_lowercase();
-                text.split(|c: char| !c.is_alphanumeric())
-                    .filter(|word| word.len() > 1)
-                    .take(WORDS)
-                    .map(String::from)
-                    .collect()
+                text.unicode_words().filter(|word| word.len() > 1).take(WORDS).map(String::from).collect()
             }
             _ => value.words().iter().map(|word| word.as_str().into()).collect(),
         };
         let owner = if *scope == Scope::Event { "context".into() } else { scope.to_string() };
-        parts.into_iter().unique().map(|part| format!("{owner}.{name}={part}")).collect()
+        parts.into_iter().map(|part| format!("{owner}.{name}={part}")).collect()
     }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Vocabulary {
+pub(crate) struct Vocabulary {
     fields: Vec<Field>,
     /// In order, with the name and the rarity of each.
     tokens: Vec<Token>,
     pub names: Vec<String>,
-    rarities: Vec<f32>,
+    pub rarities: Vec<f32>,
 }
 
 impl Vocabulary {
@@ -85,7 +82,7 @@ impl Vocabulary {
         let count = |field: &Field| {
             let mut counts = HashMap::<String, usize>::default();
             (0..rows)
-                .flat_map(|row| field.features(value(row, &field.schema)))
+                .flat_map(|row| field.features(value(row, &field.schema)).into_iter().unique())
                 .for_each(|name| *counts.entry(name).or_default() += 1);
             counts.into_iter().filter(|(_, count)| (2..rows).contains(count)).collect_vec()
         };
@@ -96,13 +93,74 @@ impl Vocabulary {
         Self { fields, tokens, names, rarities }
     }
 
-    /// Features weighted by rarity, to a length of one. Unknown ones are left out.
-    pub fn encode<'a>(&self, value: impl Fn(&FieldSchema) -> &'a Value) -> Vec<Entry> {
+    pub fn of_items<'a>(snapshot: &'a Snapshot, fields: impl Iterator<Item = &'a FieldSchema>) -> Self {
+        let present = snapshot.present();
+        Self::fit(fields, snapshot.items.ids.len(), |item, field| {
+            snapshot.items.attributes.get(&field.name).at(Some(item), present)
+        })
+    }
+
+    /// Every item's counts.
+    pub fn documents(&self, snapshot: &Snapshot) -> Sparse {
+        let counts = |item| self.counts(attribute_of(snapshot, &ItemIx::new(item).into()));
+        Sparse::from_rows(
+            self.names.len(),
+            (0..snapshot.items.ids.len()).into_par_iter().map(counts).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Forgets the features whose word or category is one of these, which are in lower case.
+    pub fn without(self, unwanted: &HashSet<String>) -> Self {
+        let features = itertools::izip!(self.tokens, self.names, self.rarities);
+        let (tokens, names, rarities) =
+            features.filter(|(_, name, _)| !unwanted.contains(&bare(name).to_lowercase())).multiunzip();
+        Self { fields: self.fields, tokens, names, rarities }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &FieldSchema> {
+        self.fields.iter().map(|field| &field.schema)
+    }
+
+    /// How often each known feature occurs.
+    pub fn counts<'a>(&self, value: impl Fn(&FieldSchema) -> &'a Value) -> Vec<Entry> {
         let names = self.fields.iter().flat_map(|field| field.features(value(&field.schema)));
         let known = names.filter_map(|name| self.tokens.binary_search(&Token::of(&name)).ok());
-        let mut entries = known.map(|n| Entry::new(n, self.rarities[n])).collect_vec();
-        let length = entries.iter().map(|entry| entry.value * entry.value).sum::<f32>().sqrt();
-        entries.iter_mut().for_each(|entry| entry.value /= length);
-        entries
+        Entry::merged(known.map(|n| Entry::new(n, 1.0)).collect())
     }
+
+    /// TF-IDF with a logarithmic term frequency, to a length of one.
+    pub fn weigh(&self, mut counts: Vec<Entry>) -> Vec<Entry> {
+        counts.iter_mut().for_each(|entry| entry.value = (1.0 + entry.value.ln()) * self.rarities[entry.at()]);
+        Entry::unit(counts)
+    }
+
+    pub fn encode<'a>(&self, value: impl Fn(&FieldSchema) -> &'a Value) -> Vec<Entry> {
+        self.weigh(self.counts(value))
+    }
+}
+
+/// A feature's name without its field's.
+pub(crate) fn bare(name: &str) -> &str {
+    name.split_once('=').map_or(name, |(_, word)| word)
+}
+
+/// Reads an item's attributes as they are now.
+pub(crate) fn attribute_of<'a>(
+    snapshot: &'a Snapshot,
+    item: &Candidate<'a>,
+) -> impl Fn(&FieldSchema) -> &'a Value + use<'a> {
+    let (item, present) = (*item, snapshot.present());
+    move |field| item.attribute(&field.name, snapshot.items.attributes.get(&field.name), present)
+}
+
+/// NLTK's list for a language's code, or nothing for `none`.
+pub(crate) fn stop_words(language: &str) -> Result<HashSet<String>> {
+    let words = stop_words::lookup(language.to_lowercase()).or((language == "none").then_some(&[]));
+    let unknown = || {
+        Error::invalid(
+            "language",
+            format!("there are no stop words for {language:?}: give a code such as en or de, or none"),
+        )
+    };
+    Ok(words.ok_or_else(unknown)?.iter().map(|word| word.to_string()).collect())
 }
