@@ -64,6 +64,7 @@ def main(binary: Path, task: Task, overrides: list[str]) -> None:
         task.load(kindred)
         kindred("train", "model", "--algorithm", "item2vec", *(word for pair in overrides for word in ("--set", pair)))
         ours, our_ndcg = kindred.seconds, task.judge(kindred, "model")["ndcg"]
+        settings["learning_rate"] = json.loads(kindred("models", "model", "--json"))["figures"]["learning_rate"]
     whole = {key: int(settings[key]) for key in ("factors", "iterations", "window", "negatives")}
     theirs, their_ndcg = gensim_run(task, settings | whole)
     print(f"item2vec: {ours:.2f} s, gensim {theirs:.2f} s, {theirs / ours:.1f}x; NDCG {our_ndcg:.4f}, {their_ndcg:.4f}")

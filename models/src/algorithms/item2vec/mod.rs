@@ -110,7 +110,11 @@ impl Algorithm for Item2Vec {
             sentences: runs.par_iter().map(sentence).collect(),
             counts: ranked.iter().map(|&item| counts[item]).collect(),
         };
-        let ([inputs, outputs], passes) = Trainer::new(self, &corpus.counts).train(&corpus, &training.progress)?;
+        // An item with few events has few steps in which to get anywhere.
+        let rate = self.learning_rate.unwrap_or((2.0 / corpus.counts[ranked.len() / 2] as f32).clamp(0.025, 0.3));
+        report.figure("learning_rate", rate.into());
+        let ([inputs, outputs], passes) =
+            Trainer::new(self, &corpus.counts).train(&corpus, rate, &training.progress)?;
 
         // The sum makes items alike that come together, and not only those that keep the same company.
         let mut sums = Dense::from_rows(inputs.rows(), self.factors, |word, row| {

@@ -101,11 +101,8 @@ impl<'a> Trainer<'a> {
     }
 
     /// Each word's input vector and output vector, and how many passes were made.
-    pub fn train(&self, corpus: &Corpus, progress: &Progress) -> Result<([Dense; 2], usize)> {
-        let Item2Vec { factors, iterations, tolerance, learning_rate, negatives, seed, .. } = *self.config;
-        // An item with few events has few steps in which to get anywhere.
-        let typical_count = corpus.counts[corpus.counts.len() / 2] as f32;
-        let learning_rate = learning_rate.unwrap_or((2.0 / typical_count).clamp(0.025, 0.3));
+    pub fn train(&self, corpus: &Corpus, learning_rate: f32, progress: &Progress) -> Result<([Dense; 2], usize)> {
+        let Item2Vec { factors, iterations, tolerance, negatives, seed, .. } = *self.config;
         let (rows, range) = (corpus.counts.len().div_ceil(self.blocks), 0.5 / factors as f32);
         let mut inputs = (0..self.blocks)
             .map(|block| {

@@ -5,23 +5,28 @@
 //! most its length x `sample`, whatever the size of the data. The session's own items get the chance, measured in
 //! training, that a visitor returns to what was so many steps back.
 
+mod returns;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
+use returns::{Returns, Seen, latest_first};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, check_range};
 use crate::maths::{Entry, Sparse};
 use crate::scorers::{VoteScorer, Voting, popularity};
-use crate::sequences::{Run, Sequences, Step};
+use crate::sequences::{Sequences, Step};
 use crate::{Capabilities, Report, Serving, Training};
 
 /// A longer history is indexed in pieces of this length, and only so much of a request's counts.
 const LONGEST: usize = 40;
 /// About the chance that the next item is a new one that the neighbours vote for.
-const FORESEEN: f32 = 0.3;
+const FORESEEN: f32 = 0.5;
+/// A popular item turns up in any neighbour, so its votes are divided by its popularity to this power.
+const POPULARITY_DISCOUNT: f32 = 0.3;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +47,7 @@ pub struct SessionKnn {
     sample: usize,
     /// The half-life, in steps, of the request's own items. By default, the root of a typical session's length.
     recency: Option<f32>,
-    /// The half-life, in steps, of a neighbour's items on either side of the matching one. By default, twice a typical session's length.
+    /// The half-life, in steps, of a neighbour's items on either side of the matching one. By default, a typical session's length.
     distance: Option<f32>,
     /// The half-life of a neighbour's age, as a share of all sessions.
     freshness: f32,
@@ -56,7 +61,7 @@ impl Default for SessionKnn {
     fn default() -> Self {
         Self {
             variant: Variant::Vstan,
-            neighbours: 100,
+            neighbours: 200,
             sample: 500,
             recency: None,
             distance: None,
@@ -78,43 +83,9 @@ pub struct Fitted {
     /// Each session's weight, for its length and its age.
     #[serde(with = "crate::maths::bytes")]
     weights: Vec<f32>,
-    /// The chance that the next item is the one that was last chosen so many steps ago.
-    returns: Vec<f32>,
+    returns: Returns,
     #[serde(with = "crate::maths::bytes")]
     popularity: Vec<f32>,
-}
-
-/// Each distinct item with how many steps ago it last came, latest first.
-fn latest_first<'a>(sequences: &Sequences, steps: &'a [Step]) -> Vec<(&'a Step, usize)> {
-    let aged = sequences
-        .moments(steps)
-        .rev()
-        .zip(0..)
-        .flat_map(|(moment, age)| moment.iter().rev().map(move |step| (step, age)));
-    let mut distinct: Vec<(&Step, usize)> = Vec::with_capacity(steps.len().min(LONGEST));
-    for (step, age) in aged.take(LONGEST) {
-        if distinct.iter().all(|(kept, _)| kept.item != step.item) {
-            distinct.push((step, age));
-        }
-    }
-    distinct
-}
-
-fn return_chances(sequences: &Sequences, runs: &[Run]) -> Vec<f32> {
-    const SAMPLED_STEPS: usize = 100_000;
-    let stride = runs.iter().map(|run| run.steps.len()).sum::<usize>().div_ceil(SAMPLED_STEPS);
-    let mut counts = [(0.0, 1.0); LONGEST];
-    for Run { steps, .. } in runs.iter().step_by(stride.max(1)) {
-        let mut start = 0;
-        for moment in sequences.moments(steps) {
-            for (earlier, age) in latest_first(sequences, &steps[..start]) {
-                counts[age].0 += f32::from(u8::from(moment.iter().any(|step| step.item == earlier.item)));
-                counts[age].1 += 1.0;
-            }
-            start += moment.len();
-        }
-    }
-    counts.iter().map(|(returns, chances)| returns / chances).collect()
 }
 
 impl Algorithm for SessionKnn {
@@ -141,7 +112,7 @@ impl Algorithm for SessionKnn {
         let row = |steps: &&[Step]| {
             latest_first(&sequences, steps)
                 .iter()
-                .map(|(step, age)| Entry::new(step.item.get(), -(*age as f32)))
+                .map(|seen| Entry::new(seen.step.item.get(), -(seen.age as f32)))
                 .collect_vec()
         };
         let sessions = Sparse::from_rows(items, pieces.par_iter().map(row).collect::<Vec<_>>());
@@ -157,12 +128,12 @@ impl Algorithm for SessionKnn {
         let typical = sessions.entries().len() as f32 / sessions.rows() as f32;
         let config = Self {
             recency: self.recency.or(Some(typical.sqrt())),
-            distance: self.distance.or(Some(2.0 * typical)),
+            distance: self.distance.or(Some(typical)),
             ..self.clone()
         };
         report.figure("sessions", sessions.rows() as f64);
         report.figure("typical_length", typical.into());
-        let (returns, popularity) = (return_chances(&sequences, &runs), popularity(&sessions));
+        let (returns, popularity) = (Returns::new(&sequences, &runs, items), popularity(&sessions));
         Ok(Fitted { config, sequences, sessions, holders, weights, returns, popularity })
     }
 
@@ -180,10 +151,10 @@ struct Match {
 }
 
 impl Fitted {
-    fn matches(&self, own: &[(&Step, usize)]) -> HashMap<u32, Match> {
-        let room = own.iter().map(|(step, _)| self.holders.row(step.item.get()).len()).sum();
+    fn matches(&self, own: &[Seen<'_>]) -> HashMap<u32, Match> {
+        let room = own.iter().map(|seen| self.holders.row(seen.step.item.get()).len()).sum();
         let mut matches = HashMap::with_capacity_and_hasher(room, Default::default());
-        for (step, age) in own {
+        for Seen { step, age, .. } in own {
             let Some(share) = self.popularity.get(step.item.get()).map(|popularity| popularity * 1e9) else { continue };
             let lateness = (-(*age as f32) / self.config.recency.unwrap_or(1.0)).exp2();
             let rarity = if self.config.variant == Variant::Stan { 1.0 } else { (1.0 / share).ln_1p() };
@@ -217,12 +188,15 @@ impl Voting for Fitted {
             votes.extend(self.sessions.row(neighbour.at()).iter().map(vote));
         }
         let mut votes = Entry::merged(votes);
-        votes.retain(|vote| own.iter().all(|(step, _)| step.item.get() != vote.at()));
-        // Votes become the chance of each new item, so that they compare with the chances of returning.
-        let total: f32 = votes.iter().map(|vote| vote.value).sum();
+        votes.retain(|vote| own.iter().all(|seen| seen.step.item.get() != vote.at()));
+        votes.iter_mut().for_each(|vote| vote.value *= self.popularity[vote.at()].powf(-POPULARITY_DISCOUNT));
+        // Votes become the chance of each new item, so that they compare with the chances of returning. Few are less sure.
+        let total = votes.iter().map(|vote| vote.value).sum::<f32>() * (1.0 + 10.0 / votes.len() as f32);
         votes.iter_mut().for_each(|vote| vote.value *= FORESEEN / total);
-        let liked = own.iter().filter(|(step, _)| step.amount > 0.0);
-        votes.extend(liked.map(|(step, age)| Entry::new(step.item.get(), reminders * self.returns[*age])));
+        let liked = own.iter().filter(|seen| seen.step.amount > 0.0);
+        votes.extend(
+            liked.map(|seen| Entry::new(seen.step.item.get(), reminders * self.returns.chance(seen, own.len()))),
+        );
         votes.retain(|vote| vote.value > 0.0);
         Ok(Entry::merged(votes))
     }
