@@ -1,6 +1,6 @@
 """Trains with default settings on real tasks, and holds each result to its floor.
 
-python scripts/quality.py BINARY TASKS_FOLDER [--seeds 3] [--only ALGORITHM]
+python scripts/quality.py BINARY TASKS_FOLDER [--seeds 3] [--only ALGORITHM] [--skip TASK:ALGORITHM]
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import argparse
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from tasks import Figures, Task, scratch
 
@@ -46,8 +46,16 @@ class Case:
     checks: list[Floor | Within]
 
 
+STACK = "lightgbm-stack"
+# The least geometric mean of `auto`'s leads over the stack, when all its tasks are run.
+AUTO_LEAD = 1.05
+
 CASES = [
-    Case("experts", "ranker", [Floor("ndcg", "lightgbm-stack", 0.98)]),
+    *(
+        Case(task, "auto", [Floor("ndcg", STACK, 0.98)])
+        for task in ("experts", "questions", "movies", "grocery", "sessions")
+    ),
+    Case("experts", "ranker", [Floor("ndcg", STACK, 0.98)]),
     Case("experts", "popular", [Floor("ndcg", "popular", 0.95)]),
     Case(
         "rentals",
@@ -74,7 +82,7 @@ CASES = [
 ]
 
 
-def run(case: Case, binary: Path, tasks: Path, seeds: int) -> bool:
+def run(case: Case, binary: Path, tasks: Path, seeds: int) -> tuple[bool, Figures]:
     task, runs, seconds = Task(tasks / case.task), [], []
     with scratch(binary) as kindred:
         task.load(kindred)
@@ -86,7 +94,7 @@ def run(case: Case, binary: Path, tasks: Path, seeds: int) -> bool:
     results = [check.check(means, task) for check in case.checks]
     for passed, text in results:
         print(f"{'ok  ' if passed else 'FAIL'} {case.task} {case.algorithm}: {text}; trained in {fmean(seconds):.1f} s")
-    return all(passed for passed, _ in results)
+    return all(passed for passed, _ in results), means
 
 
 def main() -> None:
@@ -95,10 +103,21 @@ def main() -> None:
     parser.add_argument("tasks", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="ALGORITHM")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="TASK:ALGORITHM")
     options = parser.parse_args()
     cases = [case for case in CASES if not options.only or case.algorithm in options.only]
-    failed = [case for case in cases if not run(case, options.binary, options.tasks, options.seeds)]
-    sys.exit(bool(failed))
+    cases = [case for case in cases if f"{case.task}:{case.algorithm}" not in options.skip]
+    results = [(case, *run(case, options.binary, options.tasks, options.seeds)) for case in cases]
+    passed = all(passed for _, passed, _ in results)
+    leads = [
+        means["ndcg"] / Task(options.tasks / case.task).read_json("peers")[STACK]["ndcg"]
+        for case, _, means in results
+        if case.algorithm == "auto"
+    ]
+    if len(leads) == sum(case.algorithm == "auto" for case in CASES):
+        print(f"auto: {geometric_mean(leads):.3f}x {STACK} in geometric mean (floor {AUTO_LEAD}x)")
+        passed &= geometric_mean(leads) >= AUTO_LEAD
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

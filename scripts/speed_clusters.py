@@ -30,9 +30,7 @@ def main(binary: Path, users: int) -> None:
         pairs = Counter((row["segment"], int(row["id"]) % KINDS) for row in parse(members.read_text()))
     clusters = {cluster for cluster, _ in pairs if cluster}
     right = sum(max(pairs[cluster, kind] for kind in range(KINDS)) for cluster in clusters)
-    print(
-        f"{users} users in {kindred.seconds:.1f} s: {len(clusters)} clusters of {KINDS}, {right / users:.1%} placed right"
-    )
+    print(f"{users} users in {kindred.seconds:.1f} s: {len(clusters)} clusters of {KINDS}, {right / users:.1%} right")
 
 
 if __name__ == "__main__":

@@ -77,12 +77,16 @@ impl Capabilities {
     }
 }
 
+pub(crate) type Ladders = &'static [(&'static str, &'static [f64])];
+
 /// A config type that knows how to fit itself. Its doc comments are the settings' help.
 pub(crate) trait Algorithm: Default + Serialize + DeserializeOwned + JsonSchema {
     const NAME: &'static str;
     const SUMMARY: &'static str;
     const CAPABILITIES: Capabilities;
     const NEEDS_EVENTS: bool = true;
+    /// The settings that tuning tries, most telling first, each with its values in order.
+    const TUNED: Ladders = &[];
 
     /// What is stored.
     type Fitted: Serialize + DeserializeOwned;
@@ -147,6 +151,16 @@ impl Training {
         let is_target = |scope, field: &str| scope == Scope::Event && Some(field) == name;
         schema.fields.iter_mut().filter(|f| is_target(f.scope, &f.name)).for_each(|field| field.role = Role::Outcome);
         Ok(Self { snapshot, schema, target, filter, progress })
+    }
+
+    /// The same recipe on a view. What the data suggests is inferred again, so that hidden events have no say.
+    pub(crate) fn on(&self, view: Snapshot) -> Result<Self> {
+        Self::new(view.into(), self.target.clone(), self.filter.clone(), self.progress.clone())
+    }
+
+    /// The same data, reporting on a part of the progress.
+    pub fn part(&self, from: f32, to: f32) -> Self {
+        Self { progress: self.progress.part(from, to), ..self.clone() }
     }
 
     /// Refuses a target or a filter that names what the dataset lacks. Reads no events.

@@ -19,13 +19,14 @@ mod seed;
 pub mod segments;
 mod sequences;
 mod trees;
+pub mod tuning;
 mod vocabulary;
 
 pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
 pub use algorithms::Bundle;
 pub use attributes::labeller;
 pub use model::{
-    Bounds, Contribution, Estimate, Explanation, Model, Predictor, Retrieval, Scorer, Serving, StoredModel,
+    Bounds, Contribution, Estimate, Explanation, Model, Opinion, Predictor, Retrieval, Scorer, Serving, StoredModel,
 };
 pub use progress::Progress;
 pub use scorers::{Embeddings, Thing, ThingKind};

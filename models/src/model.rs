@@ -10,13 +10,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bundle, Embeddings, Task, registry};
 
-/// Ranks items. Indices newer than the model are cold, never an error.
-pub trait Scorer: Send + Sync {
+/// What a model makes of one request. The work that depends on the request alone is done once.
+pub trait Opinion {
     /// One finite score for each candidate, which does not depend on the others.
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>>;
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>>;
 
     /// The best `k` of the eligible items, best first.
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>>;
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>>;
+}
+
+/// Ranks items. Indices newer than the model are cold, never an error.
+pub trait Scorer: Send + Sync {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>>;
+
+    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        self.consider(snapshot, query)?.score(candidates)
+    }
+
+    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        self.consider(snapshot, query)?.retrieve(eligible, k)
+    }
 
     /// Several lists on one thread, each as [`Scorer::retrieve`] gives it. Some models share work among them.
     fn retrieve_all(&self, snapshot: &Arc<Snapshot>, requests: &[Retrieval<'_>]) -> Result<Vec<Vec<Scored>>> {
@@ -30,6 +43,11 @@ pub trait Scorer: Send + Sync {
     /// Best first.
     fn bundles(&self) -> Option<&[Bundle]> {
         None
+    }
+
+    /// Whether its scores are predicted ratings.
+    fn rates(&self) -> bool {
+        false
     }
 
     /// Whether it exists to recommend what a user has had, whatever the schema's rule.
@@ -169,6 +187,10 @@ impl Model {
         }
     }
 
+    pub fn scorer(&self) -> Option<&dyn Scorer> {
+        if let Serving::Scorer(scorer) = &self.serving { Some(&**scorer) } else { None }
+    }
+
     pub fn features(&self) -> Option<&LiveTallies> {
         match &self.serving {
             Serving::Scorer(scorer) => scorer.features(),
@@ -181,12 +203,15 @@ impl Model {
         self.features().map_or(Ok(()), |features| features.prepare(snapshot))
     }
 
+    pub fn allows_seen(&self, snapshot: &Snapshot, asked: Option<bool>) -> bool {
+        let repeats = self.scorer().is_some_and(Scorer::repeats).then_some(true);
+        asked.or(repeats).or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen)
+    }
+
     /// The catalogue, less what the request has seen. `allow_seen` overrides the schema's rule.
     pub fn eligible(&self, snapshot: &Snapshot, query: &Query, allow_seen: Option<bool>) -> ItemSet {
         let mut eligible = snapshot.catalogue();
-        let repeats = matches!(&self.serving, Serving::Scorer(scorer) if scorer.repeats());
-        let allow_seen =
-            allow_seen.or(repeats.then_some(true)).or(snapshot.declared.allow_seen).unwrap_or(self.schema.allow_seen);
+        let allow_seen = self.allows_seen(snapshot, allow_seen);
         self.schema.remove_seen(snapshot, query, allow_seen, query.until.unwrap_or(Time::MAX), &mut eligible);
         eligible
     }

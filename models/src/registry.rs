@@ -4,13 +4,13 @@ use itertools::Itertools;
 use kindred_feature_store::{Error, Result};
 use serde_json::Value as Json;
 
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, Ladders};
 use crate::algorithms::{
     Als, Auto, Complements, Content, Ctr, Ease, Fm, Hybrid, Item2Vec, Knn, Nmf, Popular, Random, Ranker, Repeat,
     Segment, SessionKnn, Svd, Value,
 };
 use crate::model::{decode, encode};
-use crate::{Capabilities, Report, Serving, Settings, StoredModel, Training, TrainingRows};
+use crate::{Capabilities, Model, Report, Serving, Settings, StoredModel, Task, Training, TrainingRows};
 
 pub static ALGORITHMS: &[Entry] = &[
     Entry::of::<Auto>(),
@@ -60,6 +60,7 @@ pub struct Entry {
     pub summary: &'static str,
     pub capabilities: Capabilities,
     pub needs_events: bool,
+    pub(crate) tuned: Ladders,
     describe: fn() -> Vec<Setting>,
     check: fn(&Settings) -> Result<()>,
     fit: fn(&Settings, &Training, &mut Report) -> Result<Vec<u8>>,
@@ -74,6 +75,7 @@ impl Entry {
             summary: A::SUMMARY,
             capabilities: A::CAPABILITIES,
             needs_events: A::NEEDS_EVENTS,
+            tuned: A::TUNED,
             describe: describe::<A>,
             check: |settings| configure::<A>(settings).map(drop),
             fit: |settings, training, report| encode(Vec::new(), &configure::<A>(settings)?.fit(training, report)?),
@@ -96,6 +98,23 @@ impl Entry {
         Ok(StoredModel { algorithm: self.name.into(), schema: training.schema.clone(), fitted })
     }
 
+    /// What its model of this data would do.
+    pub fn task(&self, training: &Training) -> Result<Task> {
+        let Capabilities { ranks, predicts, .. } = self.capabilities;
+        Ok(if predicts && (!ranks || crate::algorithms::asks_for_values(training)?.is_some()) {
+            Task::Value
+        } else {
+            Task::Ranking
+        })
+    }
+
+    /// A model that is ready to answer about the data that it was fitted to.
+    pub fn ready(&self, settings: &Settings, training: &Training) -> Result<Model> {
+        let model = self.fit(settings, training, &mut Report::default())?.load()?;
+        model.prepare(&training.snapshot)?;
+        Ok(model)
+    }
+
     /// The rows that [`Entry::fit`] would learn from.
     pub fn training_rows(&self, settings: &Settings, training: &Training) -> Result<TrainingRows> {
         (self.rows)(settings, training)
@@ -106,7 +125,7 @@ impl Entry {
     }
 }
 
-fn configure<A: Algorithm>(settings: &Settings) -> Result<A> {
+pub(crate) fn configure<A: Algorithm>(settings: &Settings) -> Result<A> {
     let config: Result<A> = serde_path_to_error::deserialize(Json::Object(settings.clone())).map_err(|error| {
         Error::invalid(error.path(), error.inner().to_string().replace("unknown field", "unknown key"))
     });

@@ -1,11 +1,11 @@
 //! The `kindred` binary: the gRPC services, and the CLI that calls them.
 
 mod api;
-mod charts;
 pub mod cli;
 pub mod demo;
 mod files;
 mod host;
 mod import;
 mod pipeline;
+mod reports;
 mod wire;

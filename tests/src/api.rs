@@ -112,21 +112,3 @@ fn fallbacks_and_gaps_are_named() {
     server.refuses("Recommend", json!({"model": "other"}), Code::NotFound, "\"other\"");
     server.refuses("Predict", json!({"model": "m"}), Code::FailedPrecondition, "ranks items");
 }
-
-#[test]
-fn evaluation_stands_beside_a_baseline_and_matches_the_lists() {
-    let (kindred, _) = marketplace(60, 1_000);
-    kindred.run(&["train", "m"]);
-    let split = kindred.json(&["evaluate", "--model", "m"]);
-    assert!(
-        split["metrics"]["ndcg"].as_f64() > split["baseline_metrics"]["ndcg"].as_f64().map(|ndcg| 1.5 * ndcg),
-        "{split}"
-    );
-
-    let listed = kindred.answer(&["recommend", "-k", "5"], "query,work\na,video\nb,design\nunjudged,video\n");
-    kindred.write("truth.csv", format!("query,item\na,{}\na,nobody\nb,nobody\n", listed[1]["item"]));
-    let judged =
-        kindred.json(&["evaluate", "--model", "m", "-k", "5", "--queries", "queries.csv", "--truth", "truth.csv"]);
-    let second = 1.0 / 3f64.log2();
-    assert_eq!(judged["metrics"], json!({"ndcg": second / (1.0 + second) / 2.0, "recall": 0.25, "mrr": 0.25}));
-}

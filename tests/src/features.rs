@@ -121,7 +121,7 @@ fn a_ranking_row_is_the_one_that_serving_built_then_whatever_came_later() {
     let (kindred, _) = crate::harness::marketplace(40, 400);
     let server = kindred.serve();
     server.call("UpsertItems", json!({"patch": true, "items": [{"id": "freelancer-1", "time": "2025-07-01T00:00:00Z", "attributes": {"hourly_rate": 500}}]}));
-    server.train("m", json!({"settings": {"iterations": 5}}));
+    server.train("m", json!({"algorithm": "ranker", "settings": {"iterations": 5}}));
     let rows = parse_csv(&kindred.run(&["rows", "--model", "m"]));
     let context_of = |row: &Row| {
         server.call("ListEvents", json!({"selector": {"group": row["group"]}}))["events"][0]["context"].clone()
@@ -169,7 +169,7 @@ fn a_price_row_is_the_one_that_serving_built_then() {
     kindred.import("users", rentals.users_csv());
     kindred.import("events", rentals.events_csv(60, jiff::civil::date(2026, 1, 1), &[]));
     let server = kindred.serve();
-    server.train("m", json!({"settings": {"iterations": 5}}));
+    server.train("m", json!({"algorithm": "ranker", "settings": {"iterations": 5}}));
     assert_rows_are_servings(&server, &parse_csv(&kindred.run(&["rows", "--model", "m"])), |_| json!({}));
 }
 

@@ -115,7 +115,8 @@ impl Server {
         let service = match method {
             "Recommend" | "Rank" | "Predict" | "Explain" | "ListBundles" => "RecommendationService",
             "FindSegments" => "SegmentService",
-            _ if ["Train", "Job", "Model", "Evaluate"].iter().any(|word| method.contains(word)) => "ModelService",
+            "Evaluate" | "CheckData" => "EvaluationService",
+            _ if ["Train", "Job", "Model"].iter().any(|word| method.contains(word)) => "ModelService",
             _ => "DataService",
         };
         let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), request.to_string());

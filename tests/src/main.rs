@@ -1,6 +1,7 @@
 //! Drives the real binary, through its command line and through a running server.
 
 mod api;
+mod evaluation;
 mod features;
 mod files;
 mod filters;

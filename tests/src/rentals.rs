@@ -52,9 +52,10 @@ fn prices_follow_the_past_the_calendar_and_attributes() {
                 .all(|row| ["low", "value", "high"].map(|end| row[end].parse::<f64>().unwrap()).is_sorted())
         );
         let judged = kindred.json(&["evaluate", "--model", "m", "--queries", "queries.csv", "--truth", "truth.csv"]);
-        let figure = |of: &str, name: &str| judged[of][format!("{name}_{slice}")].as_f64().unwrap();
-        assert!((0.73..0.88).contains(&figure("metrics", "coverage")), "{judged}");
-        assert!(figure("metrics", "mae") < 0.5 * figure("baseline_metrics", "mae"), "{judged}");
+        let figure =
+            |of: usize, name: &str| judged["results"][of]["metrics"][format!("{name}_{slice}")].as_f64().unwrap();
+        assert!((0.73..0.88).contains(&figure(0, "coverage")), "{judged}");
+        assert!(figure(0, "mae") < 0.5 * figure(1, "mae"), "{judged}");
     }
 
     let described = json!({"userAttributes": {"district": "harbour", "bedrooms": 2}, "time": "2026-01-06T00:00:00Z"});

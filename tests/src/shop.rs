@@ -9,7 +9,7 @@ use crate::harness::{Kindred, ids, parse_csv};
 fn shop() -> Kindred {
     let kindred = Kindred::new();
     let basket = |n: usize| {
-        let pair = if n % 2 == 0 { ["pasta", "sauce"] } else { ["tea", "lemon"] };
+        let pair = if n.is_multiple_of(2) { ["pasta", "sauce"] } else { ["tea", "lemon"] };
         let items = [pair[0].into(), pair[1].into(), format!("odd{}", n * 7 % 23)];
         items.map(|item: String| format!("=u{},{item},b{n}\n", n % 60)).concat()
     };

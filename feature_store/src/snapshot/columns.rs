@@ -122,6 +122,13 @@ impl Columns {
         }
     }
 
+    /// Replaces a column with values that have held from the start.
+    pub(super) fn replace(&mut self, name: &str, values: Vec<Value>) {
+        let mut column = Column::default();
+        column.cells.extend(values.into_iter().map(Cell::Fixed));
+        self.0.insert(name.into(), column);
+    }
+
     /// Clears the fields of `row` that `kept` does not name.
     pub(crate) fn clear_others(&mut self, row: usize, kept: &Record, dated: Option<Time>, arrived: Time) {
         for (_, column) in self.0.iter_mut().filter(|(name, _)| !kept.contains_key(&***name)) {

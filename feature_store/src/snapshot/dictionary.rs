@@ -55,6 +55,17 @@ impl<I: Index> Dictionary<I> {
         (0..self.len).map(I::new).map(|index| (index, self.name(index)))
     }
 
+    /// A table of its own with at least `len` entries. The further ones have names that no id can have.
+    pub(super) fn padded(&self, len: usize) -> Self {
+        if len <= self.len {
+            return self.clone();
+        }
+        let mut padded = Self::default();
+        let further = (self.len..len).map(|n| compact_str::format_compact!("\0{n}"));
+        padded.extend(self.iter().map(|(_, name)| name.into()).chain(further).collect());
+        padded
+    }
+
     /// Appends the next names in stored order. Only one thread may do so at a time.
     pub(crate) fn extend(&mut self, new: Vec<CompactString>) {
         if new.is_empty() {

@@ -8,6 +8,7 @@ mod dictionary;
 mod entities;
 mod history;
 mod shared_vec;
+mod what_if;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

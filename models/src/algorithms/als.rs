@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::least_squares::{Observation, Shared, System, solve};
 use crate::maths::{Dense, Sparse, check_memory, eigen};
@@ -170,6 +170,8 @@ impl Algorithm for Als {
     const SUMMARY: &'static str =
         "Matrix factorisation by alternating least squares, for implicit feedback or ratings.";
     const CAPABILITIES: Capabilities = Capabilities::FACTORS;
+    const TUNED: Ladders =
+        &[("regularization", &[3.0, 12.0, 50.0, 200.0]), ("alpha", &[2.0, 10.0, 40.0]), ("factors", &[32.0, 128.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -236,6 +238,10 @@ impl Algorithm for Als {
 impl Embedder for Fitted {
     fn factors(&self) -> &Factors {
         &self.factors
+    }
+
+    fn rates(&self) -> bool {
+        matches!(self.problem, Problem::Explicit { .. })
     }
 
     fn request(&self, snapshot: &Snapshot, query: &Query) -> Result<Cow<'_, [f32]>> {

@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
 use crate::maths::simd::kernel;
 use crate::maths::{Sparse, check_memory};
@@ -64,6 +64,7 @@ impl Algorithm for Ease {
     const NAME: &'static str = "ease";
     const SUMMARY: &'static str = "Item-to-item weights in closed form, on the most frequent items.";
     const CAPABILITIES: Capabilities = Capabilities::NEIGHBOURS;
+    const TUNED: Ladders = &[("regularization", &[5.0, 25.0, 100.0, 500.0, 2500.0]), ("recency", &[0.0, 2.0, 20.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
 use crate::maths::neighbours::{Similarity, Space};
 use crate::maths::{Entry, Packed, Sparse, check_memory, diverged};
@@ -73,6 +73,8 @@ impl Algorithm for Knn {
     const NAME: &'static str = "knn";
     const SUMMARY: &'static str = "Nearest neighbours, from item to item or from user to user.";
     const CAPABILITIES: Capabilities = Capabilities::NEIGHBOURS;
+    const TUNED: Ladders =
+        &[("recency", &[0.0, 2.0, 15.0]), ("shrinkage", &[0.0, 50.0]), ("neighbours", &[30.0, 400.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Algorithm;
-use crate::{Capabilities, Report, Scorer, Serving, Task, Training};
+use crate::{Capabilities, Opinion, Report, Scorer, Serving, Task, Training};
 
 /// The half-lives that are tried, as shares of the history's span.
 const HALF_LIVES: [f64; 6] = [8.0, 1.0 / 2.0, 1.0 / 8.0, 1.0 / 25.0, 1.0 / 80.0, 1.0 / 250.0];
@@ -80,18 +80,32 @@ fn best_half_life(facts: &[Fact], survey: &Survey, items: usize) -> Duration {
 struct Popularity(LiveTallies);
 
 impl Scorer for Popularity {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        // `max` turns the missing share of a dataset without events into zero.
-        self.0.read(snapshot, query, |reader| reader.rows(candidates).into_iter().map(|share| share.max(0.0)).collect())
-    }
-
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let items = self.0.read(snapshot, query, |reader| reader.candidates(eligible, k, &[]))?;
-        let scores = self.score(snapshot, query, &items.iter().map(|&item| item.into()).collect::<Vec<_>>())?;
-        Ok(TopK::of(k, items.into_iter().zip(scores)))
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        Ok(Box::new(Shares { tallies: &self.0, snapshot, query }))
     }
 
     fn features(&self) -> Option<&LiveTallies> {
         Some(&self.0)
+    }
+}
+
+struct Shares<'a> {
+    tallies: &'a LiveTallies,
+    snapshot: &'a Arc<Snapshot>,
+    query: &'a Query,
+}
+
+impl Opinion for Shares<'_> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        // `max` turns the missing share of a dataset without events into zero.
+        self.tallies.read(self.snapshot, self.query, |reader| {
+            reader.rows(candidates).into_iter().map(|share| share.max(0.0)).collect()
+        })
+    }
+
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let items = self.tallies.read(self.snapshot, self.query, |reader| reader.candidates(eligible, k, &[]))?;
+        let scores = self.score(&items.iter().map(|&item| item.into()).collect::<Vec<_>>())?;
+        Ok(TopK::of(k, items.into_iter().zip(scores)))
     }
 }

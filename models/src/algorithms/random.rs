@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithm::Algorithm;
-use crate::{Capabilities, Report, Scorer, Serving, Task, Training};
+use crate::{Capabilities, Opinion, Report, Scorer, Serving, Task, Training};
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -31,25 +31,33 @@ impl Algorithm for Random {
     }
 }
 
-impl Random {
-    fn scores(&self, query: &Query) -> impl Fn(Option<ItemIx>) -> f32 {
-        fn token(index: Option<impl Index>) -> Token {
-            Token(index.map_or(u64::MAX, |index| index.get() as u64))
-        }
-        let history = query.history.iter().map(|&item| token(Some(item)));
-        let context = query.context.values().map(|value| Token::of(&value.to_string()));
-        let request = history.chain(context).fold(Token(self.seed).with(token(query.user)), Token::with);
-        move |item| (request.with(token(item)).0 >> 40) as f32 / (1 << 24) as f32
-    }
+fn token(index: Option<impl Index>) -> Token {
+    Token(index.map_or(u64::MAX, |index| index.get() as u64))
 }
 
 impl Scorer for Random {
-    fn score(&self, _: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        Ok(candidates.iter().map(|candidate| candidate.item).map(self.scores(query)).collect())
+    fn consider<'a>(&'a self, _: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        let history = query.history.iter().map(|&item| token(Some(item)));
+        let context = query.context.values().map(|value| Token::of(&value.to_string()));
+        let asker = Token(self.seed).with(token(query.user)).with(token(query.group));
+        Ok(Box::new(Shuffle(history.chain(context).fold(asker, Token::with))))
+    }
+}
+
+struct Shuffle(Token);
+
+impl Shuffle {
+    fn place(&self, item: Option<ItemIx>) -> f32 {
+        (self.0.with(token(item)).0 >> 40) as f32 / (1 << 24) as f32
+    }
+}
+
+impl Opinion for Shuffle {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        Ok(candidates.iter().map(|candidate| self.place(candidate.item)).collect())
     }
 
-    fn retrieve(&self, _: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let score = self.scores(query);
-        Ok(TopK::of(k, eligible.iter().map(|item| (item, score(Some(item))))))
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        Ok(TopK::of(k, eligible.iter().map(|item| (item, self.place(Some(item))))))
     }
 }

@@ -6,7 +6,7 @@ use kindred_feature_store::{Error, Query, Result, Snapshot, Token};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions};
 use crate::maths::{Entry, Sparse};
 use crate::scorers::{VoteScorer, Voting, popularity};
@@ -46,6 +46,7 @@ impl Algorithm for Segment {
     const NAME: &'static str = "segment";
     const SUMMARY: &'static str = "What is popular in the user's segment.";
     const CAPABILITIES: Capabilities = Capabilities::NEIGHBOURS;
+    const TUNED: Ladders = &[("distinctiveness", &[0.0, 0.5])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -9,7 +9,7 @@ use kindred_feature_store::{Query, Result, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::svd::Subspace;
 use crate::maths::{Dense, Sparse, check_memory};
@@ -48,6 +48,7 @@ impl Algorithm for Svd {
     const NAME: &'static str = "svd";
     const SUMMARY: &'static str = "A truncated, regularised singular value decomposition.";
     const CAPABILITIES: Capabilities = Capabilities::FACTORS;
+    const TUNED: Ladders = &[("factors", &[16.0, 32.0, 128.0, 256.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -1,74 +1,110 @@
-//! Metrics of ranked lists, by trec_eval's definitions with binary relevance, and of predicted values.
+//! Accuracy of one ranked list, by trec_eval's definitions.
 
-use std::collections::BTreeMap;
+use itertools::Itertools;
+use kindred_feature_store::ItemIx;
 
-use crate::Estimate;
+use super::Answer;
 
-pub type Metrics = BTreeMap<String, f64>;
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Metric {
+    Ndcg,
+    NdcgGraded,
+    Precision,
+    Recall,
+    Map,
+    Mrr,
+    HitRate,
+}
 
-/// One query's result.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hits {
-    /// Whether each listed item is relevant, best first.
-    pub ranks: Vec<bool>,
-    /// How many items are relevant, listed or not.
-    pub relevant: usize,
+    /// The place from 0, and the grade, of each relevant item that was listed, in order of place.
+    found: Vec<(usize, f64)>,
+    /// The grades of all the relevant items, largest first. There is at least one.
+    grades: Vec<f64>,
+}
+
+pub(crate) fn discount(place: usize) -> f64 {
+    1.0 / (place as f64 + 2.0).log2()
 }
 
 impl Hits {
-    fn found(&self, k: usize) -> impl Iterator<Item = usize> + '_ {
-        self.ranks.iter().take(k).enumerate().filter(|(_, hit)| **hit).map(|(position, _)| position)
+    /// `None` if nothing is relevant.
+    pub fn new<'a>(list: &[ItemIx], relevant: impl Iterator<Item = &'a Answer>) -> Option<Self> {
+        let (mut found, mut grades) = (Vec::new(), Vec::new());
+        for answer in relevant {
+            found.extend(list.iter().position(|&item| Some(item) == answer.item).map(|place| (place, answer.grade)));
+            grades.push(answer.grade);
+        }
+        found.sort_by_key(|(place, _)| *place);
+        grades.sort_by(|a, b| b.total_cmp(a));
+        (!grades.is_empty()).then_some(Self { found, grades })
     }
 
-    fn ndcg(&self, k: usize) -> f64 {
-        let discount = |position: usize| 1.0 / (position as f64 + 2.0).log2();
-        self.found(k).map(discount).sum::<f64>() / (0..self.relevant.min(k)).map(discount).sum::<f64>()
+    pub fn at(&self, metric: Metric, k: usize) -> f64 {
+        let (found, relevant) =
+            (&self.found[..self.found.partition_point(|(place, _)| *place < k)], self.grades.len() as f64);
+        let ndcg = |gain: fn(f64) -> f64| {
+            let ideal: f64 =
+                self.grades.iter().take(k).enumerate().map(|(place, &grade)| gain(grade) * discount(place)).sum();
+            found.iter().fold(0.0, |sum, &(place, grade)| sum + gain(grade) * discount(place)) / ideal
+        };
+        match metric {
+            Metric::Ndcg => ndcg(|_| 1.0),
+            Metric::NdcgGraded => ndcg(|grade| grade),
+            Metric::Precision => found.len() as f64 / k as f64,
+            Metric::Recall => found.len() as f64 / relevant,
+            Metric::Map => {
+                found.iter().zip(1u32..).fold(0.0, |sum, ((place, _), hits)| sum + f64::from(hits) / (place + 1) as f64)
+                    / relevant
+            }
+            Metric::Mrr => found.first().map_or(0.0, |(place, _)| 1.0 / (place + 1) as f64),
+            Metric::HitRate => f64::from(u8::from(!found.is_empty())),
+        }
     }
 }
 
-/// NDCG, recall and MRR at `k`. An empty list scores zero, and a query with nothing relevant is skipped.
-pub fn of_lists(lists: &[Hits], k: usize) -> Metrics {
-    let judged: Vec<&Hits> = lists.iter().filter(|hits| hits.relevant > 0).collect();
-    let metrics = [
-        ("ndcg", mean(judged.iter().map(|hits| hits.ndcg(k)))),
-        ("recall", mean(judged.iter().map(|hits| hits.found(k).count() as f64 / hits.relevant as f64))),
-        ("mrr", mean(judged.iter().map(|hits| hits.found(k).next().map_or(0.0, |first| 1.0 / (first + 1) as f64)))),
-    ];
-    metrics.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+/// The chance that a relevant item outscores another, with ties as half. `None` without either kind.
+pub(super) fn auc(relevant: &[f32], others: &[f32]) -> Option<f64> {
+    let others = others.iter().copied().sorted_by(f32::total_cmp).collect_vec();
+    let beaten = |score: &f32| {
+        (others.partition_point(|other| other < score) + others.partition_point(|other| other <= score)) as f64 / 2.0
+    };
+    mean(relevant.iter().map(|score| beaten(score) / others.len() as f64)).filter(|_| !others.is_empty())
 }
 
-/// MAE and the share of true values within their intervals: over all, and for known and new subjects apart.
-pub fn of_values(results: &[(Estimate, f64)]) -> Metrics {
-    let mut metrics = Metrics::new();
-    for (suffix, known) in [("", None), ("_known", Some(true)), ("_new", Some(false))] {
-        let slice = || results.iter().filter(|(estimate, _)| known.is_none_or(|known| known == estimate.known));
-        let mae = mean(slice().map(|(estimate, truth)| (estimate.value - truth).abs()));
-        let coverage =
-            mean(slice().map(|(estimate, truth)| u8::from((estimate.low..=estimate.high).contains(truth)).into()));
-        metrics.extend(mae.map(|mae| (format!("mae{suffix}"), mae)));
-        metrics.extend(coverage.map(|coverage| (format!("coverage{suffix}"), coverage)));
-    }
-    metrics
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
+pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (count, sum) = values.into_iter().fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
     (count > 0.0).then(|| sum / count)
+}
+
+/// The value at or below which `share` of some sorted values lie.
+pub(super) fn quantile<T: Copy>(sorted: &[T], share: f64) -> Option<T> {
+    sorted.get(((sorted.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
 }
 
 #[cfg(test)]
 mod tests {
+    use kindred_feature_store::Index;
+
     use super::*;
 
     #[test]
-    fn list_metrics_match_worked_values() {
-        let hits = Hits { ranks: vec![true, true, true, false, true], relevant: 4 };
-        let late = Hits { ranks: vec![false, true], relevant: 1 };
-        let (empty, unjudged) = (Hits { ranks: vec![], relevant: 2 }, Hits { ranks: vec![false], relevant: 0 });
-        assert!((of_lists(std::slice::from_ref(&hits), 5)["ndcg"] - 0.9829).abs() < 1e-4);
-        let metrics = of_lists(&[hits, late, empty, unjudged], 3);
-        assert!((metrics["ndcg"] - (1.0 + 1.0 / 3f64.log2()) / 3.0).abs() < 1e-12);
-        assert!((metrics["recall"] - 1.75 / 3.0).abs() < 1e-12);
-        assert!((metrics["mrr"] - 0.5).abs() < 1e-12);
+    fn metrics_match_worked_values() {
+        let answers =
+            [0, 1, 2, 4].map(|n| Answer { item: Some(ItemIx::new(n)), grade: 1.0, value: None, propensity: None });
+        let hits = Hits::new(&(0..5).map(ItemIx::new).collect_vec(), answers.iter()).expect("some are relevant");
+        assert_eq!(
+            [Metric::Precision, Metric::Map, Metric::Recall, Metric::Mrr].map(|metric| hits.at(metric, 5)),
+            [0.8, 0.95, 1.0, 1.0]
+        );
+        assert!((hits.at(Metric::Ndcg, 5) - 0.9829).abs() < 5e-5);
+        let empty = Hits::new(&[], answers.iter()).expect("some are relevant");
+        assert!(<Metric as strum::IntoEnumIterator>::iter().all(|metric| empty.at(metric, 5).to_bits() == 0));
+        assert_eq!(
+            (Hits::new(&[], [].iter()), auc(&[1.0; 3], &[1.0; 7]), auc(&[2.0, 0.0], &[1.0, 3.0])),
+            (None, Some(0.5), Some(0.25))
+        );
     }
 }

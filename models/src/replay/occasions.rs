@@ -51,9 +51,9 @@ impl<'a> Occasions<'a> {
     /// A loose event is joined by its user's next `most` in the same context. In a session, `pick` chooses how many
     /// clicks are history, given that there are so many in all, and the next one is the answer.
     pub fn occasion(&self, opening: &Fact, end: Time, most: usize, pick: impl FnOnce(usize) -> usize) -> Occasion {
-        let (history, mut query) = (&self.lens.snapshot.history, query_of(self.lens, opening));
+        let history = &self.lens.snapshot.history;
         let is_alike = |fact: &Fact| fact.event.group.is_none() && self.same_context(fact, opening);
-        let mut facts: Vec<Fact> = match (opening.event.group, opening.event.user) {
+        let facts: Vec<Fact> = match (opening.event.group, opening.event.user) {
             (Some(group), _) => self.lens.facts_among(history.of_group(group), end),
             (None, Some(user)) => {
                 let is_later = |fact: &Fact| fact.time() >= opening.time();
@@ -73,6 +73,12 @@ impl<'a> Occasions<'a> {
                 if alike.iter().any(|fact| fact.weight == 0.0) { alike } else { vec![*opening] }
             }
         };
+        self.of_facts(opening, facts, pick)
+    }
+
+    /// The occasion that these facts make up, from `opening` on.
+    pub fn of_facts(&self, opening: &Fact, mut facts: Vec<Fact>, pick: impl FnOnce(usize) -> usize) -> Occasion {
+        let mut query = query_of(self.lens, opening);
         if opening.event.group.is_some() && self.lens.schema.group == Some(GroupKind::Session) && facts.len() > 1 {
             let next = pick(facts.len()).min(facts.len() - 1);
             query.history =

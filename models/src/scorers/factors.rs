@@ -17,7 +17,7 @@ use super::{Embeddings, Following, Overlay};
 use crate::interactions::Trained;
 use crate::maths::simd::{self, dot_product, kernel};
 use crate::maths::{Dense, as_matrix, as_matrix_mut};
-use crate::{Retrieval, Scorer, Serving};
+use crate::{Opinion, Retrieval, Scorer, Serving};
 
 /// Items scored at a time. With a batch's vectors, they and their scores stay in the cache.
 const TILE: usize = 512;
@@ -80,6 +80,11 @@ pub(crate) trait Embedder: Send + Sync + 'static {
         None
     }
 
+    /// See [`Scorer::rates`].
+    fn rates(&self) -> bool {
+        false
+    }
+
     /// Attributes' names, and a row for each.
     fn features(&self) -> Option<(&[String], &Dense)> {
         None
@@ -125,6 +130,12 @@ struct Search<'a> {
     best: TopK,
 }
 
+impl<'a> Search<'a> {
+    fn new(vector: Cow<'a, [f32]>, eligible: &'a ItemSet, k: usize) -> Self {
+        Self { length: dot_product(&vector, &vector).sqrt(), vector, eligible, best: TopK::new(k) }
+    }
+}
+
 kernel! {
     fn scan<'a>(simd, items: &'a Dense, tile: &'a [(ItemIx, f32)], vector: &'a [f32], eligible: &'a ItemSet, best: &'a mut TopK) -> () {
         for (n, &(item, _)) in tile.iter().enumerate() {
@@ -153,30 +164,32 @@ kernel! {
     }
 }
 
-impl<E: Embedder> Scorer for FactorScorer<E> {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        let vector = self.embedder.request(snapshot, query)?;
-        Ok(candidates
-            .iter()
-            .map(|candidate| self.item(snapshot, candidate).map_or(0.0, |item| dot_product(&vector, &item)))
-            .collect())
+struct Taste<'a, E> {
+    scorer: &'a FactorScorer<E>,
+    snapshot: &'a Arc<Snapshot>,
+    vector: Cow<'a, [f32]>,
+}
+
+impl<E: Embedder> Opinion for Taste<'_, E> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let score =
+            |candidate| self.scorer.item(self.snapshot, candidate).map_or(0.0, |item| dot_product(&self.vector, &item));
+        Ok(candidates.iter().map(score).collect())
     }
 
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        Ok(self.retrieve_all(snapshot, &[Retrieval { query, eligible, k }])?.concat())
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        Ok(self.scorer.search(self.snapshot, vec![Search::new(Cow::Borrowed(&self.vector), eligible, k)]).concat())
     }
+}
 
-    fn retrieve_all(&self, snapshot: &Arc<Snapshot>, requests: &[Retrieval<'_>]) -> Result<Vec<Vec<Scored>>> {
+impl<E: Embedder> FactorScorer<E> {
+    fn search(&self, snapshot: &Arc<Snapshot>, mut searches: Vec<Search<'_>>) -> Vec<Vec<Scored>> {
         let (items, late) = (&self.embedder.factors().items, self.late_items(snapshot));
-        let searches = requests.iter().map(|request| {
-            let (vector, mut best) = (self.embedder.request(snapshot, request.query)?, TopK::new(request.k));
-            let eligible = late.iter().filter(|(item, _)| request.eligible.contains(**item));
-            eligible.for_each(|(&item, own)| {
-                best.offer(item, if own.is_empty() { 0.0 } else { dot_product(&vector, own) })
-            });
-            Ok(Search { length: dot_product(&vector, &vector).sqrt(), vector, eligible: request.eligible, best })
-        });
-        let mut searches: Vec<Search<'_>> = searches.collect::<Result<_>>()?;
+        for Search { vector, eligible, best, .. } in &mut searches {
+            for (&item, own) in late.iter().filter(|(item, _)| eligible.contains(**item)) {
+                best.offer(item, if own.is_empty() { 0.0 } else { dot_product(vector, own) });
+            }
+        }
         let (width, mut open) = (items.width(), searches.iter_mut().collect_vec());
         let [mut vectors, mut tile_rows, mut scores] = [const { Vec::new() }; 3];
         for tile in self.order.chunks(TILE) {
@@ -210,7 +223,24 @@ impl<E: Embedder> Scorer for FactorScorer<E> {
                 );
             }
         }
-        Ok(searches.into_iter().map(|search| search.best.into_sorted()).collect())
+        searches.into_iter().map(|search| search.best.into_sorted()).collect()
+    }
+}
+
+impl<E: Embedder> Scorer for FactorScorer<E> {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        Ok(Box::new(Taste { scorer: self, snapshot, vector: self.embedder.request(snapshot, query)? }))
+    }
+
+    fn retrieve_all(&self, snapshot: &Arc<Snapshot>, requests: &[Retrieval<'_>]) -> Result<Vec<Vec<Scored>>> {
+        let searches = requests
+            .iter()
+            .map(|one| Ok(Search::new(self.embedder.request(snapshot, one.query)?, one.eligible, one.k)));
+        Ok(self.search(snapshot, searches.collect::<Result<_>>()?))
+    }
+
+    fn rates(&self) -> bool {
+        self.embedder.rates()
     }
 
     fn embeddings(&self) -> Option<&dyn Embeddings> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
 
 use crate::maths::Entry;
-use crate::{Bundle, Scorer, Serving};
+use crate::{Bundle, Opinion, Scorer, Serving};
 
 pub(crate) trait Voting: Send + Sync + 'static {
     /// See [`Scorer::repeats`].
@@ -42,21 +42,36 @@ impl<V: Voting> VoteScorer<V> {
     }
 }
 
-impl<V: Voting> Scorer for VoteScorer<V> {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        let votes = self.voting.votes(snapshot, query)?;
-        let score = |item: ItemIx| Entry::find(&votes, item.get()).unwrap_or(0.0) + self.base(item.get());
+struct Ballot<'a, V> {
+    scorer: &'a VoteScorer<V>,
+    votes: Vec<Entry>,
+    items: usize,
+}
+
+impl<V: Voting> Opinion for Ballot<'_, V> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let score = |item: ItemIx| Entry::find(&self.votes, item.get()).unwrap_or(0.0) + self.scorer.base(item.get());
         Ok(candidates.iter().map(|candidate| candidate.item.map_or(0.0, score)).collect())
     }
 
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let votes = self.voting.votes(snapshot, query)?;
-        let voted = votes.iter().map(|vote| (ItemIx::new(vote.at()), vote.value + self.base(vote.at())));
-        let known = self.voting.popularity().map_or(usize::MAX, <[f32]>::len);
-        let late = (known..snapshot.items.ids.len()).map(|item| (ItemIx::new(item), 0.0));
-        let rest = self.filling.iter().map(|scored| (scored.item, scored.score)).chain(late);
-        let filling = rest.filter(|(item, _)| eligible.contains(*item) && Entry::find(&votes, item.get()).is_none());
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let Self { scorer, votes, items } = self;
+        let voted = votes.iter().map(|vote| (ItemIx::new(vote.at()), vote.value + scorer.base(vote.at())));
+        let known = scorer.voting.popularity().map_or(usize::MAX, <[f32]>::len);
+        let late = (known..*items).map(|item| (ItemIx::new(item), 0.0));
+        let rest = scorer.filling.iter().map(|scored| (scored.item, scored.score)).chain(late);
+        let filling = rest.filter(|(item, _)| eligible.contains(*item) && Entry::find(votes, item.get()).is_none());
         Ok(TopK::of(k, voted.filter(|(item, _)| eligible.contains(*item)).chain(filling.take(k))))
+    }
+}
+
+impl<V: Voting> Scorer for VoteScorer<V> {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        Ok(Box::new(Ballot {
+            scorer: self,
+            votes: self.voting.votes(snapshot, query)?,
+            items: snapshot.items.ids.len(),
+        }))
     }
 
     fn bundles(&self) -> Option<&[Bundle]> {

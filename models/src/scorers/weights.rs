@@ -6,7 +6,7 @@ use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Sc
 
 use crate::maths::Sparse;
 use crate::maths::simd::LANES;
-use crate::{Scorer, Serving};
+use crate::{Opinion, Scorer, Serving};
 
 /// What differs between neighbourhood models.
 pub(crate) trait Spreading: Send + Sync + 'static {
@@ -28,26 +28,29 @@ impl<S: Spreading> WeightScorer<S> {
     pub fn serving(spreading: S) -> Serving {
         Serving::Scorer(Box::new(Self(spreading)))
     }
-
-    fn scores(&self, snapshot: &Snapshot, query: &Query) -> Result<Vec<f32>> {
-        let mut scores = self.0.popularity().to_vec();
-        self.0.spread(snapshot, query, &mut scores)?;
-        scores.resize(scores.len().max(snapshot.items.ids.len()), 0.0);
-        Ok(scores)
-    }
 }
 
 impl<S: Spreading> Scorer for WeightScorer<S> {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        let scores = self.scores(snapshot, query)?;
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        let mut scores = self.0.popularity().to_vec();
+        self.0.spread(snapshot, query, &mut scores)?;
+        scores.resize(scores.len().max(snapshot.items.ids.len()), 0.0);
+        Ok(Box::new(EveryScore(scores)))
+    }
+}
+
+struct EveryScore(Vec<f32>);
+
+impl Opinion for EveryScore {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
         Ok(candidates
             .iter()
-            .map(|candidate| candidate.item.and_then(|item| scores.get(item.get()).copied()).unwrap_or(0.0))
+            .map(|candidate| candidate.item.and_then(|item| self.0.get(item.get()).copied()).unwrap_or(0.0))
             .collect())
     }
 
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        Ok(best_of(&self.scores(snapshot, query)?, eligible, k))
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        Ok(best_of(&self.0, eligible, k))
     }
 }
 

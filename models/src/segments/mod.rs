@@ -13,7 +13,7 @@ pub use topics::Topics;
 
 use crate::maths::Dense;
 use crate::registry::Entry;
-use crate::{Embeddings, Model, Report, Serving, Settings, Thing, ThingKind, Training};
+use crate::{Model, Scorer, Settings, Thing, ThingKind, Training};
 
 /// The most segments, topics or components.
 const MOST: usize = 200;
@@ -126,15 +126,15 @@ fn of_parts(rows: &Dense, other: &Dense, noun: Noun) -> (Vec<Member>, Vec<(usize
 }
 
 fn fitted(algorithm: &Entry, settings: serde_json::Value, training: &Training, until: f32) -> Result<Model> {
-    let training = Training { progress: training.progress.part(0.0, until), ..training.clone() };
-    algorithm.fit(settings.as_object().unwrap_or(&Settings::new()), &training, &mut Report::default())?.load()
+    algorithm.ready(settings.as_object().unwrap_or(&Settings::new()), &training.part(0.0, until))
 }
 
 /// The tastes of all users or items. One that has none gets zeros.
-fn vectors(model: &Model, snapshot: &Snapshot, kind: ThingKind) -> Result<Dense> {
-    let embeddings: Option<&dyn Embeddings> =
-        if let Serving::Scorer(scorer) = &model.serving { scorer.embeddings() } else { None };
-    let embeddings = embeddings.ok_or_else(|| Error::Precondition("model: it has no vectors".into()))?;
+pub(crate) fn vectors(model: &Model, snapshot: &Snapshot, kind: ThingKind) -> Result<Dense> {
+    let embeddings = model
+        .scorer()
+        .and_then(Scorer::embeddings)
+        .ok_or_else(|| Error::Precondition("model: it has no vectors".into()))?;
     Ok(Dense::from_rows(embeddings.count(snapshot, kind), embeddings.dimensions().1, |n, row| {
         let exists = if kind == ThingKind::Item {
             snapshot.items.exists(Index::new(n))

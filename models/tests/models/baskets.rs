@@ -71,7 +71,7 @@ fn an_item_is_listed_when_its_interval_has_passed() {
 #[test]
 fn with_too_little_to_learn_from_what_is_due_still_comes_first() {
     let items = |week: usize| {
-        [(week % 4 == 0, "due"), (week % 4 == 3, "fresh"), (true, "always")]
+        [(week.is_multiple_of(4), "due"), (week % 4 == 3, "fresh"), (true, "always")]
             .into_iter()
             .filter(|item| item.0)
             .map(|item| item.1.into())

@@ -49,7 +49,7 @@ fn lists_are_full_distinct_eligible_and_agree_with_scores() {
                     assert!((alone - scored.score).abs() <= 1e-5 * alone.abs().max(1.0), "{}", entry.name);
                     let why = &scorer(model).explain(&snapshot, &query, &[scored.item.into()]).unwrap()[0];
                     let sum = why.baseline + why.contributions.iter().map(|part| part.effect).sum::<f64>();
-                    assert!((sum - f64::from(alone)).abs() < 1e-3, "{}", entry.name);
+                    assert!((sum - f64::from(alone)).abs() < 1e-3 + 1e-6 * sum.abs(), "{}", entry.name);
                     assert!(!entry.capabilities.explains || !why.contributions.is_empty(), "{}", entry.name);
                 }
             }

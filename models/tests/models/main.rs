@@ -6,5 +6,6 @@ mod baskets;
 mod collaborative;
 mod content;
 mod contract;
+mod evaluation;
 mod planted;
 mod segments;

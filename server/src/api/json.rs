@@ -21,16 +21,29 @@ const FRAME_HEADER: usize = 5;
 static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(kindred_proto::DESCRIPTORS).unwrap_or_default());
 
+fn descriptor<M: prost::Name>() -> anyhow::Result<prost_reflect::MessageDescriptor> {
+    POOL.get_message_by_name(&M::full_name()).ok_or_else(|| anyhow::anyhow!("unknown message {}", M::NAME))
+}
+
 /// A message as the CLI prints it: every field, under its name in the proto, with counts as numbers.
 pub fn to_json<M: Message + prost::Name>(message: &M) -> anyhow::Result<serde_json::Value> {
-    let descriptor =
-        POOL.get_message_by_name(&M::full_name()).ok_or_else(|| anyhow::anyhow!("unknown message {}", M::NAME))?;
+    let descriptor = descriptor::<M>()?;
     let options =
         SerializeOptions::new().skip_default_fields(false).stringify_64_bit_integers(false).use_proto_field_name(true);
     let mut text = serde_json::Serializer::new(Vec::new());
     // By way of text, which keeps a 32-bit score as short as it is.
     DynamicMessage::decode(descriptor, &*message.encode_to_vec())?.serialize_with_options(&mut text, &options)?;
     Ok(serde_json::from_slice(&text.into_inner())?)
+}
+
+/// The message whose fields `value` has, under the same names.
+pub(super) fn from_fields<M: Message + prost::Name + Default>(
+    value: &impl serde::Serialize,
+) -> kindred_feature_store::Result<M> {
+    let convert = || -> anyhow::Result<M> {
+        Ok(DynamicMessage::deserialize(descriptor::<M>()?, serde_json::to_value(value)?)?.transcode_to()?)
+    };
+    convert().map_err(|error| kindred_feature_store::Error::Storage(error.to_string()))
 }
 
 pub(super) async fn transcode(request: Request, grpc: Next) -> Response {

@@ -2,7 +2,7 @@
 
 mod data;
 mod entities;
-mod evaluate;
+mod evaluation;
 mod json;
 mod models;
 mod recommendations;
@@ -16,6 +16,7 @@ use futures::Stream;
 pub use json::to_json;
 use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::data_service_server::DataServiceServer;
+use kindred_proto::v1::evaluation_service_server::EvaluationServiceServer;
 use kindred_proto::v1::model_service_server::ModelServiceServer;
 use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
 use kindred_proto::v1::segment_service_server::SegmentServiceServer;
@@ -72,6 +73,7 @@ pub fn services(host: Arc<Host>) -> Routes {
     let api = Api { host };
     Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(EvaluationServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(SegmentServiceServer::new(api.clone()))
         .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
 }
@@ -84,6 +86,7 @@ pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Out
     health.set_serving::<ModelServiceServer<Api>>().await;
     health.set_serving::<RecommendationServiceServer<Api>>().await;
     health.set_serving::<SegmentServiceServer<Api>>().await;
+    health.set_serving::<EvaluationServiceServer<Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(kindred_proto::DESCRIPTORS)

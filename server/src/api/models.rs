@@ -10,9 +10,8 @@ use kindred_proto::v1;
 use kindred_proto::v1::model_service_server::ModelService;
 use tonic::{Request, Response, Status};
 
-use super::{Api, Replies, Reply, evaluate, status};
+use super::{Api, Replies, Reply, status};
 use crate::host::{Card, Host, Hosted, JobView, Recipe, check_model_name};
-use crate::pipeline::Target;
 use crate::wire;
 
 const LISTED_JOBS: usize = 100;
@@ -223,20 +222,6 @@ impl ModelService for Api {
         Ok(Response::new(v1::ListAlgorithmsResponse {
             algorithms: registry::ALGORITHMS.iter().map(algorithm_message).collect(),
         }))
-    }
-
-    async fn evaluate(&self, request: Request<v1::EvaluateRequest>) -> Reply<v1::EvaluateResponse> {
-        let found = self.blocking(|host| {
-            let r = request.into_inner();
-            let hosted = host.dataset(&r.dataset)?;
-            let (snapshot, record) = (hosted.dataset.snapshot()?, hosted.model_record(&r.model, r.version)?);
-            let served = hosted.model(&snapshot, &record.name, record.version.0)?;
-            Ok((Target { hosted, snapshot, served }, Card::of(&record)?, r))
-        });
-        let ((target, card, request), progress) = (found.await?, Progress::default());
-        let evaluated =
-            self.host.jobs.in_turn(progress.clone(), move || evaluate::evaluate(&target, &card, &request, progress));
-        evaluated.await.map(Response::new).map_err(status)
     }
 
     type ExportTrainingRowsStream = Replies<v1::ExportTrainingRowsResponse>;

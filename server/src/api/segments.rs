@@ -14,7 +14,7 @@ use tonic::{Request, Response};
 
 use super::{Api, Replies, Reply, status};
 use crate::host::Hosted;
-use crate::{charts, wire};
+use crate::{reports, wire};
 
 /// Keeps a message within the 4 MiB that clients accept by default.
 const SCORES_PER_MESSAGE: usize = 1 << 18;
@@ -127,8 +127,8 @@ fn summary(found: &Segmentation, training: &Training, heat_maps: bool) -> v1::Fi
         ..Default::default()
     };
     if heat_maps {
-        message.member_map = charts::member_map(found);
-        message.item_map = charts::item_map(found, |item| format!("{} ({})", label(item), items.name(item)));
+        message.member_map = reports::member_map(found);
+        message.item_map = reports::item_map(found, |item| format!("{} ({})", label(item), items.name(item)));
     }
     message
 }

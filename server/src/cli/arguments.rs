@@ -102,8 +102,19 @@ pub enum Command {
     },
     #[command(flatten)]
     Segments(super::segments::Command),
-    /// Judge a model beside a baseline, by a time split or on given queries
-    Evaluate(Evaluate),
+    /// Judge a model beside baselines, on held-out events or on given queries
+    #[command(
+        after_help = "Example: kindred evaluate --model matches --against ease --split time,random --html report.html"
+    )]
+    Evaluate(Box<super::evaluate::Evaluate>),
+    /// Show how sparse the events are, and what minimum counts would leave
+    Check {
+        #[command(flatten)]
+        min_counts: super::evaluate::MinCounts,
+        /// The events that count, such as "type = 'purchase'"
+        #[arg(long, value_name = "EXPRESSION")]
+        event_filter: Option<String>,
+    },
     /// Show the features of a user, an item or the pair
     Features {
         /// Whose features to show; by default, those that a new model would get
@@ -240,6 +251,9 @@ pub struct Recipe {
     /// The events that the model sees, such as "type = 'price'"
     #[arg(long, value_name = "EXPRESSION")]
     pub event_filter: Option<String>,
+    /// Try other values for the settings that are not set, for up to this long
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "2m")]
+    pub tune: Option<String>,
 }
 
 #[derive(Args)]
@@ -305,25 +319,6 @@ impl Listing {
     pub fn allow_seen(&self) -> Option<bool> {
         (self.allow_seen || self.exclude_seen).then_some(self.allow_seen)
     }
-}
-
-#[derive(Args)]
-pub struct Evaluate {
-    #[arg(long)]
-    pub model: String,
-    /// Queries for the stored model, as for recommend or predict
-    #[arg(long, value_name = "FILE", requires = "truth")]
-    pub queries: Option<PathBuf>,
-    /// CSV with `query`, and `item` or `value`
-    #[arg(long, value_name = "FILE", requires = "queries")]
-    pub truth: Option<PathBuf>,
-    /// Without queries: the share of events, the latest, to hold out [default: 0.1]
-    #[arg(long, conflicts_with = "queries")]
-    pub test_share: Option<f64>,
-    #[command(flatten)]
-    pub listing: Listing,
-    #[command(flatten)]
-    pub format: Format,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

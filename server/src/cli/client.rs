@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use kindred_proto::v1::data_service_client::DataServiceClient;
+use kindred_proto::v1::evaluation_service_client::EvaluationServiceClient;
 use kindred_proto::v1::model_service_client::ModelServiceClient;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
 use kindred_proto::v1::segment_service_client::SegmentServiceClient;
@@ -47,6 +48,10 @@ impl Client {
 
     pub fn segments(&self) -> SegmentServiceClient<Transport> {
         SegmentServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn evaluations(&self) -> EvaluationServiceClient<Transport> {
+        EvaluationServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn recommendations(&self) -> RecommendationServiceClient<Transport> {

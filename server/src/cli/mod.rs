@@ -3,6 +3,7 @@
 pub(crate) mod answers;
 mod arguments;
 mod client;
+pub(crate) mod evaluate;
 pub(crate) mod import;
 pub(crate) mod output;
 mod queries;
@@ -78,7 +79,10 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         Command::Similar(arguments) => vectors::similar(&client().await?, arguments, json).await,
         Command::Vectors { kind, model } => vectors::export(&client().await?, model, kind.into(), json).await,
         Command::Segments(command) => segments::run(&client().await?, command, json).await,
-        Command::Evaluate(arguments) => training::evaluate(&client().await?, arguments, json).await,
+        Command::Evaluate(arguments) => evaluate::evaluate(&client().await?, *arguments, json).await,
+        Command::Check { min_counts, event_filter } => {
+            evaluate::check(&client().await?, min_counts, event_filter, json).await
+        }
         Command::Features { model, query, as_of } => {
             answers::features(&client().await?, model, query, as_of, json).await
         }

@@ -20,12 +20,18 @@ pub fn reply<M: prost::Message + prost::Name>(
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    grid(header.map(String::from).into(), rows.into_iter().map(Vec::from))
+}
+
+pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::UTF8_FULL_CONDENSED.with_rounded_corners())
         .set_content_arrangement(ContentArrangement::Dynamic);
     // Control characters in users' text must not drive the terminal.
-    table.set_header(header).add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| cell.replace(char::is_control, " "))));
     table.to_string()
 }
 

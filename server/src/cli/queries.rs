@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use kindred_feature_store::schema::Zone;
@@ -138,30 +138,24 @@ fn read(path: &Path, format: &Format, fields: &[Field]) -> anyhow::Result<Sheet>
     Ok(Sheet::read(import::open(path)?.0, &expected, |_| Ok(()))?)
 }
 
-/// For each query's label: its relevant items, or its value.
-type Truth = foldhash::HashMap<String, (Vec<String>, Option<f64>)>;
-
-pub fn truth(path: &Path, format: &Format, answer: Field) -> anyhow::Result<Truth> {
-    let sheet = read(path, format, &[Field::Query, answer])?;
-    if sheet.layout.column(answer).is_none() {
-        bail!("{}: this model's truth needs a column named {answer}", import::file_name(path));
-    }
-    let mut truth = Truth::default();
+/// Each query's rows, by its label.
+pub fn truth(path: &Path, format: &Format) -> anyhow::Result<foldhash::HashMap<String, Vec<v1::Truth>>> {
+    let sheet = read(path, format, &[Field::Query, Field::Item, Field::Value])?;
+    let propensity = sheet.layout.others().find(|&n| sheet.layout.headers[n].eq_ignore_ascii_case("propensity"));
+    let mut truth = foldhash::HashMap::<_, Vec<_>>::default();
     sheet.for_each_chunk(|chunk| {
         let cells = Cells { sheet: &sheet, chunk, zone: &TimeZone::UTC };
-        let (labels, items, values) =
-            (cells.ids(Field::Query)?, cells.ids(Field::Item)?, cells.numbers(sheet.layout.column(Field::Value))?);
+        let (labels, items) = (cells.ids(Field::Query)?, cells.ids(Field::Item)?);
+        let (values, chances) = (cells.numbers(sheet.layout.column(Field::Value))?, cells.numbers(propensity)?);
         for row in cells.rows() {
             let label =
                 labels.get(row).ok_or_else(|| Error::invalid(sheet.row_place(chunk, row), "has no query label"))?;
-            let (relevant, value) = truth.entry(label.to_string()).or_default();
-            relevant.extend(items.get(row).map(ToString::to_string));
-            if values.get(row).is_some_and(|new| value.replace(*new).is_some_and(|old| old != *new)) {
-                return Err(Error::invalid(
-                    sheet.row_place(chunk, row),
-                    format!("query {label:?} already has another value"),
-                ));
-            }
+            let item = items.get(row).map(ToString::to_string).unwrap_or_default();
+            truth.entry(label.to_string()).or_default().push(v1::Truth {
+                item,
+                value: values.get(row).copied(),
+                propensity: chances.get(row).copied(),
+            });
         }
         Ok(())
     })?;

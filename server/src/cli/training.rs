@@ -1,14 +1,12 @@
-//! `train`, `evaluate`, `rows`, and the lists of models, jobs and algorithms.
+//! `train`, `rows`, and the lists of models, jobs and algorithms.
 
 use anyhow::{anyhow, bail};
 use itertools::Itertools;
-use kindred_proto::v1::{self, JobState, case};
+use kindred_proto::v1::{self, JobState};
 use serde_json::Value as Json;
 
-use super::arguments::{Evaluate, Recipe};
-use super::queries::{QueryReader, truth};
+use super::arguments::Recipe;
 use super::{Client, output};
-use crate::files::Field;
 use crate::wire;
 
 const FEATURES_SHOWN: usize = 8;
@@ -22,6 +20,7 @@ impl From<Recipe> for v1::Recipe {
             settings: recipe.set.into_iter().map(|(key, text)| (key, value(text))).collect(),
             target: recipe.target.unwrap_or_default(),
             event_filter: recipe.event_filter.unwrap_or_default(),
+            tune: recipe.tune.unwrap_or_default(),
         }
     }
 }
@@ -141,57 +140,6 @@ pub async fn list_algorithms(client: &Client, json: bool) -> anyhow::Result<()> 
             reply.algorithms.iter().map(describe).join("\n")
         },
     )
-}
-
-pub async fn evaluate(client: &Client, arguments: Evaluate, json: bool) -> anyhow::Result<()> {
-    let Evaluate { model: name, queries, truth: truth_file, test_share, listing, format } = arguments;
-    let mut cases = Vec::new();
-    if let Some((queries, truth_file)) = queries.zip(truth_file) {
-        let ranks = model(client, name.clone(), 0).await?.task() == v1::Task::Ranking;
-        let truth = truth(&truth_file, &format, if ranks { Field::Item } else { Field::Value })?;
-        let queries = QueryReader::new(client).await?.file(&queries, &format)?;
-        if let Some(label) = queries.iter().map(|query| &query.label).duplicates().next() {
-            bail!("two queries have the label {label:?}");
-        }
-        let labels: foldhash::HashSet<&String> = queries.iter().map(|query| &query.label).collect();
-        if let Some(label) = truth.keys().filter(|label| !labels.contains(label)).min() {
-            bail!("the truth has a query {label:?}, which the queries lack");
-        }
-        cases.extend(queries.into_iter().map(|query| {
-            let (relevant, value) = truth.get(&query.label).cloned().unwrap_or_default();
-            let query = if ranks {
-                case::Query::Recommend(query.recommend(&Default::default()))
-            } else {
-                case::Query::Predict(query.predict(&Default::default()))
-            };
-            v1::Case { query: Some(query), relevant, value }
-        }));
-        if cases.is_empty() {
-            bail!("there are no queries to evaluate");
-        }
-    }
-    let (k, allow_seen, filter) = (listing.k, listing.allow_seen(), listing.filter.unwrap_or_default());
-    let request = v1::EvaluateRequest {
-        dataset: client.dataset.clone(),
-        model: name,
-        version: 0,
-        k,
-        allow_seen,
-        filter,
-        test_share,
-        cases,
-    };
-    let spinner = output::spinner("evaluating");
-    let reply = client.models().evaluate(request).await?;
-    drop(spinner);
-    output::reply(json, reply.get_ref(), describe_evaluation)
-}
-
-pub fn describe_evaluation(evaluation: &v1::EvaluateResponse) -> String {
-    let baseline = |name| evaluation.baseline_metrics.get(name).copied().map(output::number).unwrap_or_default();
-    let rows = evaluation.metrics.iter().map(|(name, value)| [name.clone(), output::number(*value), baseline(name)]);
-    let table = output::table(["Metric", "Model", &format!("Baseline: {}", evaluation.baseline)], rows);
-    format!("{table}\n{} queries. {}", evaluation.queries, evaluation.protocol)
 }
 
 pub async fn rows(client: &Client, model: Option<String>, recipe: Recipe, json: bool) -> anyhow::Result<()> {

@@ -89,7 +89,7 @@ async fn evaluate(client: &Client, model: &str) -> anyhow::Result<()> {
     let request = v1::EvaluateRequest { dataset: client.dataset.clone(), model: model.into(), ..Default::default() };
     print(format_args!(
         "\nHow good is it?\n{}",
-        training::describe_evaluation(client.models().evaluate(request).await?.get_ref())
+        crate::cli::evaluate::describe(client.evaluations().evaluate(request).await?.get_ref())
     ))
 }
 

@@ -163,7 +163,7 @@ fn train(hosted: &Hosted, job: &Running, recipe: Recipe, lifetime: Lifetime) -> 
     job.progress.report("loading", 0.0)?;
     let training = recipe.training(hosted.dataset.snapshot()?, job.progress.part(0.0, 0.98))?;
     let mut report = Report::default();
-    let stored = recipe.algorithm()?.fit(&recipe.settings, &training, &mut report)?;
+    let stored = recipe.fit(&training, &mut report)?;
     job.progress.report("storing", 0.98)?;
     // Loaded from its stored form, which proves that form whole before it replaces the model that serves.
     let (model, bytes) = rayon::join(|| stored.load(), || stored.to_bytes());

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use kindred_feature_store::features::Measure;
 use kindred_feature_store::filter::Filter;
 use kindred_feature_store::records::ModelRecord;
-use kindred_feature_store::{Error, Place, Result, Snapshot};
+use kindred_feature_store::{Duration, Error, Place, Result, Snapshot};
 use kindred_models::registry::{self, Entry};
-use kindred_models::{Progress, Report, Settings, Task, Training};
+use kindred_models::{Model, Progress, Report, Settings, StoredModel, Task, Training, tuning};
 use kindred_proto::v1;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ pub struct Recipe {
     pub settings: Settings,
     target: Option<String>,
     event_filter: Option<Filter>,
+    tune: Option<Duration>,
 }
 
 impl Recipe {
@@ -34,6 +35,7 @@ impl Recipe {
                 .map(|text| Filter::parse(text))
                 .transpose()
                 .at("event_filter")?,
+            tune: wire::given(&message.tune).map(|text| text.parse()).transpose().at("tune")?,
         };
         recipe.algorithm()?.check(&recipe.settings)?;
         Training::check(catalog, recipe.target().as_ref(), recipe.event_filter.as_ref())?;
@@ -52,12 +54,29 @@ impl Recipe {
         Training::new(snapshot, self.target(), self.event_filter.clone(), progress)
     }
 
+    pub fn fit(&self, training: &Training, report: &mut Report) -> Result<StoredModel> {
+        let algorithm = self.algorithm()?;
+        match self.tune {
+            Some(budget) => {
+                algorithm.fit(&tuning::tune(algorithm, &self.settings, training, budget, report)?, training, report)
+            }
+            None => algorithm.fit(&self.settings, training, report),
+        }
+    }
+
+    /// A model that is ready to answer about `snapshot`.
+    pub fn ready(&self, snapshot: Arc<Snapshot>, progress: Progress) -> Result<Model> {
+        let model = self.fit(&self.training(snapshot.clone(), progress)?, &mut Report::default())?.load()?;
+        model.prepare(&snapshot).map(|()| model)
+    }
+
     pub fn message(&self) -> v1::Recipe {
         v1::Recipe {
             algorithm: self.algorithm.clone(),
             settings: self.settings.iter().map(|(key, value)| (key.clone(), wire::json_message(value))).collect(),
             target: self.target.clone().unwrap_or_default(),
             event_filter: self.event_filter.clone().map(String::from).unwrap_or_default(),
+            tune: self.tune.map(|budget| budget.to_string()).unwrap_or_default(),
         }
     }
 }

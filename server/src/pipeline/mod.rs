@@ -1,6 +1,7 @@
 //! From a request to its answer: eligible items, the model, the top k. Everything here is synchronous.
 
 mod bundles;
+mod cases;
 mod explain;
 mod features;
 mod predict;
@@ -12,6 +13,7 @@ mod similar;
 use std::sync::Arc;
 
 pub use bundles::bundles;
+pub use cases::cases;
 pub use explain::explain;
 pub use features::features;
 use kindred_feature_store::{Error, Result, Snapshot};

@@ -35,7 +35,7 @@ pub(super) fn rank(request: RankRequest, target: &Target) -> Result<(RankRespons
     });
     let offered: Vec<Offered> = offered.collect::<Result<_>>()?;
     let filter =
-        asked.filter(target, &request.filter, &|name| offered.iter().any(|one| one.attributes.contains_key(name)))?;
+        asked.filter(snapshot, &request.filter, &|name| offered.iter().any(|one| one.attributes.contains_key(name)))?;
     let unseen =
         (request.allow_seen == Some(false)).then(|| target.served.model.eligible(snapshot, &asked.query, Some(false)));
 

@@ -26,7 +26,7 @@ impl Listing {
     pub fn new(request: RecommendRequest, target: &Target) -> Result<Self> {
         let (snapshot, k) = (&target.snapshot, list_length(request.k)?);
         let asked = Asked::new(snapshot, asker!(request))?;
-        let filter = asked.filter(target, &request.filter, &|_| false)?;
+        let filter = asked.filter(snapshot, &request.filter, &|_| false)?;
         let mut eligible = target.served.model.eligible(snapshot, &asked.query, request.allow_seen);
         request.exclude.iter().filter_map(|id| snapshot.items.ids.find(id)).for_each(|item| eligible.remove(item));
         if let Some(filter) = &filter {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use kindred_feature_store::filter::{Filter, ItemFilter};
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Candidate, Error, ItemIx, ItemSet, Place, Query, Record, Result, Snapshot, limits};
-use kindred_models::{Scorer, Serving, Task};
+use kindred_models::{Scorer, Task};
 use kindred_proto::v1::{Fallback, ReplyInfo, ScoredItem};
 
 use super::Target;
@@ -99,17 +99,12 @@ impl Asked {
     /// `inline` says whether some candidate brings an attribute of its own.
     pub fn filter<'a>(
         &self,
-        target: &'a Target,
+        snapshot: &'a std::sync::Arc<Snapshot>,
         text: &str,
         inline: &dyn Fn(&str) -> bool,
     ) -> Result<Option<ItemFilter<'a>>> {
         let bind = |text| {
-            Filter::parse(text)?.for_items(
-                &target.snapshot,
-                &self.query,
-                wire::given(&self.user).map(|id| &**id),
-                inline,
-            )
+            Filter::parse(text)?.for_items(snapshot, &self.query, wire::given(&self.user).map(|id| &**id), inline)
         };
         wire::given(text.trim()).map(bind).transpose().at("filter")
     }
@@ -163,16 +158,13 @@ impl Asked {
 
 impl Target {
     pub(super) fn scorer(&self) -> Result<&dyn Scorer> {
-        match &self.served.model.serving {
-            Serving::Scorer(scorer) => Ok(&**scorer),
-            Serving::Predictor(_) => Err(Error::Precondition("model: it predicts values; call Predict".into())),
-        }
+        self.served.model.scorer().ok_or_else(|| Error::Precondition("model: it predicts values; call Predict".into()))
     }
 
     /// The items that pass a filter which reads no user and no context.
     pub(super) fn passing(&self, filter: &str) -> Result<ItemSet> {
         let mut items = self.snapshot.catalogue();
-        let filter = Asked::new(&self.snapshot, Asker::default())?.filter(self, filter, &|_| false)?;
+        let filter = Asked::new(&self.snapshot, Asker::default())?.filter(&self.snapshot, filter, &|_| false)?;
         filter.iter().for_each(|filter| items.intersect(&self.hosted.filters.passing(filter)));
         Ok(items)
     }

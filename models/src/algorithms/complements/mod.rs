@@ -15,7 +15,7 @@ use rules::{Baskets, Thresholds};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range, lacking};
+use crate::algorithm::{Algorithm, Ladders, check_range, lacking};
 use crate::attributes::{self, category_of};
 use crate::maths::{Entry, Sparse};
 use crate::scorers::{VoteScorer, Voting};
@@ -104,6 +104,7 @@ impl Algorithm for Complements {
     const NAME: &'static str = "complements";
     const SUMMARY: &'static str = "What goes with a cart, without its substitutes; and bundles.";
     const CAPABILITIES: Capabilities = Capabilities::SELECTIVE;
+    const TUNED: Ladders = &[("min_lift", &[1.2, 4.0]), ("min_support", &[2.0, 8.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -15,12 +15,12 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Signal};
 use crate::maths::simd::{dot_product, normalise};
 use crate::maths::{Dense, Entry, Sparse, check_memory};
 use crate::scorers::{Following, Overlay, best_of};
-use crate::{Capabilities, Report, Scorer, Serving, Training, attributes};
+use crate::{Capabilities, Opinion, Report, Scorer, Serving, Training, attributes};
 
 /// The terms of a request's taste that count, the heaviest.
 const TASTE_TERMS: usize = 300;
@@ -65,6 +65,7 @@ impl Algorithm for Content {
         "Items that resemble the history in their text, tags, attributes or your own vectors.";
     const CAPABILITIES: Capabilities = Capabilities { cold_start: true, ..Capabilities::NEIGHBOURS };
     const NEEDS_EVENTS: bool = false;
+    const TUNED: Ladders = &[("recency", &[0.0, 3.0, 30.0]), ("density", &[0.0, 0.7])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -165,31 +166,43 @@ impl Resemblance {
 }
 
 impl Scorer for Resemblance {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
         let changed = self.changed(snapshot);
-        let taste = self.taste(snapshot, query, &changed)?;
+        Ok(Box::new(Likeness { taste: self.taste(snapshot, query, &changed)?, index: self, snapshot, changed }))
+    }
+}
+
+struct Likeness<'a> {
+    index: &'a Resemblance,
+    snapshot: &'a Snapshot,
+    changed: Arc<Overlay<Description>>,
+    taste: Description,
+}
+
+impl Opinion for Likeness<'_> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let Self { index, snapshot, changed, taste } = self;
         let score = |candidate: &Candidate<'_>| match (candidate.item, candidate.attributes) {
-            (Some(item), None) => self.similarity(&taste, self.described(&changed, item)),
+            (Some(item), None) => index.similarity(taste, index.described(changed, item)),
             _ => {
-                let own = self.fitted.describer.describe(snapshot, candidate);
-                self.similarity(&taste, (&own.terms, &own.vector))
+                let own = index.fitted.describer.describe(snapshot, candidate);
+                index.similarity(taste, (&own.terms, &own.vector))
             }
         };
         Ok(candidates.iter().map(score).collect())
     }
 
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let (changed, vectors) = (self.changed(snapshot), &self.fitted.vectors);
-        let taste = self.taste(snapshot, query, &changed)?;
-        let mut scores = vec![0.0; snapshot.items.ids.len().max(self.fitted.marks.len())];
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let (Self { index, snapshot, changed, taste }, Fitted { vectors, marks, .. }) = (self, &self.index.fitted);
+        let mut scores = vec![0.0; snapshot.items.ids.len().max(marks.len())];
         for term in &taste.terms {
-            self.holders.row(term.at()).iter().for_each(|item| scores[item.at()] += term.value * item.value);
+            index.holders.row(term.at()).iter().for_each(|item| scores[item.at()] += term.value * item.value);
         }
         for item in eligible.iter().take_while(|item| item.get() < vectors.rows()) {
             scores[item.get()] += dot_product(&taste.vector, vectors.row(item.get()));
         }
         for (item, own) in changed.iter().filter(|(item, _)| eligible.contains(**item)) {
-            scores[item.get()] = self.similarity(&taste, (&own.terms, &own.vector));
+            scores[item.get()] = index.similarity(taste, (&own.terms, &own.vector));
         }
         Ok(best_of(&scores, eligible, k))
     }

@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::least_squares::{Observation, Shared, System, solve};
 use crate::maths::{Dense, Sparse, check_memory};
@@ -91,6 +91,7 @@ impl Algorithm for Ctr {
     const NAME: &'static str = "ctr";
     const SUMMARY: &'static str = "Collaborative topic regression: topics of items' text, corrected by their events.";
     const CAPABILITIES: Capabilities = Capabilities { cold_start: true, ..Capabilities::FACTORS };
+    const TUNED: Ladders = &[("adherence", &[10.0, 1000.0]), ("alpha", &[3.0, 30.0]), ("factors", &[64.0, 256.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skip_gram::{Corpus, Sentence, Trainer};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::maths::simd::normalise;
 use crate::maths::{Dense, Entry, check_memory};
 use crate::scorers::{Embedder, FactorScorer, Factors};
@@ -80,6 +80,7 @@ impl Algorithm for Item2Vec {
     const SUMMARY: &'static str =
         "Item vectors by skip-gram over baskets and sessions. A user is the mean of its items.";
     const CAPABILITIES: Capabilities = Capabilities::FACTORS;
+    const TUNED: Ladders = &[("recency", &[0.0, 2.0, 8.0]), ("exponent", &[0.0, 0.5]), ("window", &[3.0, 16.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

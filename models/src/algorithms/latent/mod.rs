@@ -13,7 +13,7 @@ mod values;
 
 use crate::vocabulary::{Vocabulary, attribute_of};
 use examples::{Examples, Uses};
-use kindred_feature_store::features::{Fact, Measure};
+use kindred_feature_store::features::Fact;
 use kindred_feature_store::schema::{FieldSchema, Scope};
 use kindred_feature_store::{Candidate, Duration, Query, Result, Snapshot, Value};
 use ranking::Ranking;
@@ -23,7 +23,7 @@ use table::Table;
 use trainer::{Goal, Trainer};
 use values::Values;
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Signal};
 use crate::maths::{Entry, check_memory};
 use crate::scorers::FactorScorer;
@@ -188,6 +188,8 @@ impl Algorithm for Hybrid {
     const SUMMARY: &'static str =
         "Users and items as sums of embeddings of their ids and attributes, so newcomers are served at once.";
     const CAPABILITIES: Capabilities = Capabilities { cold_start: true, ..Capabilities::FACTORS };
+    const TUNED: Ladders =
+        &[("regularization", &[0.001, 0.01, 0.1]), ("factors", &[32.0, 128.0]), ("learning_rate", &[0.02, 0.1])];
     type Fitted = Ranking;
 
     fn check(&self) -> Result<()> {
@@ -208,6 +210,8 @@ impl Algorithm for Fm {
     const SUMMARY: &'static str =
         "A factorisation machine over user, item, attributes and context, for rankings or values.";
     const CAPABILITIES: Capabilities = Capabilities { contextual: true, predicts: true, ..Hybrid::CAPABILITIES };
+    const TUNED: Ladders =
+        &[("regularization", &[0.001, 0.01, 0.1]), ("factors", &[32.0, 128.0]), ("learning_rate", &[0.02, 0.1])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -216,8 +220,7 @@ impl Algorithm for Fm {
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
         let uses = self.0.uses(true, &training.snapshot)?;
-        let names_a_value = training.target.as_ref().is_some_and(|target| *target != Measure::Weight);
-        if names_a_value || training.snapshot.items.ids.is_empty() {
+        if super::asks_for_values(training)?.is_some() {
             return Ok(Fitted::Values(
                 Values::fit(&self.0.trainer(Goal::Squared, true), uses, training, report)?.into(),
             ));

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use solver::{Fixed, Objective};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::svd::Subspace;
 use crate::maths::{Dense, Entry, Sparse, check_memory, diverged};
@@ -265,6 +265,7 @@ impl Algorithm for Nmf {
     const NAME: &'static str = "nmf";
     const SUMMARY: &'static str = "Non-negative matrix factorisation, into parts that add up.";
     const CAPABILITIES: Capabilities = Capabilities::FACTORS;
+    const TUNED: Ladders = &[("factors", &[8.0, 16.0, 64.0, 128.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -336,6 +337,10 @@ impl Algorithm for Nmf {
 impl Embedder for Fitted {
     fn factors(&self) -> &Factors {
         &self.factors
+    }
+
+    fn rates(&self) -> bool {
+        self.columns.values == Values::Ratings
     }
 
     fn request(&self, snapshot: &Snapshot, query: &Query) -> Result<Cow<'_, [f32]>> {

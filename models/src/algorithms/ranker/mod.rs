@@ -1,30 +1,36 @@
 //! Candidates chosen by context, then ordered by boosted trees over contextual features.
 //!
-//! LambdaMART (Burges, "From RankNet to LambdaRank to LambdaMART", 2010) on NDCG. The number of trees is found on a
-//! later window of requests, and the trees are then grown again on all of them. Cost: rows x features x trees.
+//! LambdaMART (Burges, "From RankNet to LambdaRank to LambdaMART", 2010) on NDCG. The number of trees is found on
+//! held-out requests, and the trees are then grown again on all of them. Cost: rows x features x trees.
 
+mod in_time;
+mod per_user;
 mod requests;
 mod rows;
 mod sources;
+mod stack;
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kindred_feature_store::features::{Feature, FeatureSet, LiveTallies, Plan, Statistic};
 use kindred_feature_store::{Candidate, Duration, ItemSet, Query, Result, Scored, Snapshot, TopK};
 use rows::Replayed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sources::Sources;
+pub(crate) use sources::Source;
+use sources::{Lean, Opinions, Sources};
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
-use crate::trees::{Boosting, Goal, Matrix, Trees};
-use crate::{Capabilities, Explanation, Report, Scorer, Serving, StoredModel, Training, TrainingRows};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
+use crate::trees::Trees;
+use crate::{Capabilities, Explanation, Opinion, Report, Scorer, Serving, StoredModel, Training, TrainingRows};
 
-/// With fewer usable requests than these, there is too little to learn from, or to hold some out.
-const REQUESTS_TO_LEARN: usize = 10;
-const REQUESTS_TO_VALIDATE: usize = 100;
-const ROUNDS_WITHOUT_VALIDATION: usize = 40;
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Replay {
+    Time,
+    PerUser,
+}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -43,12 +49,14 @@ pub struct Ranker {
     candidates: usize,
     /// Algorithms whose best items become candidates and whose scores become features, such as `["als","ease"]`.
     sources: Vec<String>,
+    /// What the trees learn from: `time` replays requests as they were made, and `per_user` hides each user's latest events. By default `time`; with sources, `per_user` for ratings and where users seldom come back.
+    replay: Option<Replay>,
     /// The most training rows. Recent requests are favoured.
     rows: usize,
     /// How far past the newest event requests will come, such as `7d`. By default a twentieth of the history, up to 90 days.
     horizon: Option<Duration>,
     /// Seeds the choice of rows and features.
-    seed: u64,
+    pub(super) seed: u64,
 }
 
 impl Default for Ranker {
@@ -61,6 +69,7 @@ impl Default for Ranker {
             regularization: 10.0,
             candidates: 150,
             sources: Vec::new(),
+            replay: None,
             rows: 600_000,
             horizon: None,
             seed: 0,
@@ -73,6 +82,7 @@ pub struct Fitted {
     features: FeatureSet,
     /// Without trees, candidates are ordered by their shares of past events.
     trees: Option<Trees>,
+    lean: Option<Lean>,
     candidates: usize,
     sources: Vec<StoredModel>,
 }
@@ -81,6 +91,7 @@ impl Algorithm for Ranker {
     const NAME: &'static str = "ranker";
     const SUMMARY: &'static str = "Candidates chosen by context, ordered by boosted trees over contextual features.";
     const CAPABILITIES: Capabilities = Capabilities { predicts: false, ..Capabilities::TREES };
+    const TUNED: Ladders = &[("depth", &[3.0, 7.0]), ("learning_rate", &[0.04]), ("candidates", &[300.0])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -89,68 +100,40 @@ impl Algorithm for Ranker {
         check_range("depth", self.depth, 1..=12)?;
         check_range("regularization", self.regularization, 0.0..=1e9)?;
         check_range("candidates", self.candidates, 10..=10_000)?;
-        sources::check(&self.sources)?;
+        self.named_sources()?;
         check_range("rows", self.rows, 1_000..=20_000_000)
     }
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
-        let replayed = Replayed::build(self, training, &training.progress.part(0.0, 0.2))?;
-        let (features, requests) = (&replayed.features, replayed.lists.len());
-        replayed.describe(report);
-        report.note_possible_leaks(&replayed.plan.set, &training.snapshot);
-        let fitted = |trees| {
-            let sources = sources::fit(
-                &self.sources,
-                self.seed,
-                &Training { progress: training.progress.part(1.0, 1.0), ..training.clone() },
-            )?;
-            Ok(Fitted { features: replayed.plan.set.clone(), trees, candidates: self.candidates, sources })
-        };
-        if requests < REQUESTS_TO_LEARN {
-            report.notes.push(format!(
-                "Only {requests} past requests could be replayed, which is too few for trees, so items are ordered by \
-                 their share of past events in the request's context."
-            ));
-            return fitted(None);
-        }
-
-        let mut boosting = Boosting {
-            goal: Goal::Ranking,
-            rounds: self.iterations,
-            learning_rate: self.learning_rate,
-            depth: self.depth,
-            leaf_weight: (requests as f64 / 1_000.0).clamp(0.05, 10.0),
-            regularization: self.regularization,
-            feature_share: 0.5,
-            patience: NonZeroUsize::new(40),
-            seed: self.seed,
-        };
-        let later = replayed.lists.iter().filter(|list| list.is_later).count();
-        if self.tolerance > 0.0 && requests >= REQUESTS_TO_VALIDATE && (1..requests).contains(&later) {
-            let earlier = Matrix::new(replayed.examples(|list| !list.is_later), features)?;
-            let later = Matrix::new(replayed.examples(|list| list.is_later), features)?;
-            let (trees, score) = boosting.fit(&earlier, Some(&later), &training.progress.part(0.2, 0.6))?;
-            // The held-out score is noisy, and a handful of trees cannot tell candidates apart.
-            boosting.rounds = (trees.rounds() * 11 / 10).max(ROUNDS_WITHOUT_VALIDATION).min(self.iterations);
-            report.figure("held_out_ndcg", score.unwrap_or(f64::NAN));
-        } else if self.tolerance > 0.0 {
-            boosting.rounds = self.iterations.min(ROUNDS_WITHOUT_VALIDATION);
-        }
-        let all = Matrix::new(replayed.examples(|_| true), features)?;
-        let (trees, _) = boosting.fit(&all, None, &training.progress.part(0.6, 1.0))?;
-        report.figure("trees", trees.rounds() as f64);
-        report.importance = trees.importance(features);
-        fitted(Some(trees).filter(|_| !report.importance.is_empty()))
+        self.learn(self.named_sources()?, false, &training.part(0.0, 0.9), report)?.finish(&training.part(0.9, 1.0))
     }
 
-    fn serve(Fitted { features, trees, candidates, sources }: Fitted) -> Result<Serving> {
-        let (features, sources) = (LiveTallies::new(Plan::new(features)), Sources::load(&sources)?);
-        let columns = features.plan().features.iter().cloned().chain(sources.features()).collect();
-        Ok(Serving::Scorer(Box::new(Ranking { features, sources, columns, trees, candidates })))
+    fn serve(Fitted { features, trees, lean, candidates, sources }: Fitted) -> Result<Serving> {
+        let (features, names) =
+            (LiveTallies::new(Plan::new(features)), sources.iter().map(|source| &*source.algorithm));
+        let columns = features.plan().features.iter().cloned().chain(sources::features(names)).collect();
+        Ok(Serving::Scorer(Box::new(Ranking {
+            features,
+            sources: Sources::load(&sources)?,
+            columns,
+            trees,
+            lean,
+            candidates,
+        })))
     }
 
     fn training_rows(&self, training: &Training) -> Result<TrainingRows> {
-        Ok(Replayed::build(self, training, &training.progress)?.export())
+        self.rows_over(&self.named_sources()?, training)
+    }
+}
+
+impl Ranker {
+    pub(super) fn named_sources(&self) -> Result<Vec<Source>> {
+        self.sources.iter().unique().map(|name| Source::named(name, self.seed)).collect()
+    }
+
+    pub(super) fn rows_over(&self, sources: &[Source], training: &Training) -> Result<TrainingRows> {
+        Ok(Replayed::build(self, sources.to_vec(), training)?.export())
     }
 }
 
@@ -160,14 +143,13 @@ struct Ranking {
     /// The features, and then the sources' columns.
     columns: Vec<Feature>,
     trees: Option<Trees>,
+    lean: Option<Lean>,
     candidates: usize,
 }
 
 impl Ranking {
-    fn rows(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        self.sources
-            .opinions(snapshot, query)?
-            .extend(self.features.read(snapshot, query, |reader| reader.rows(candidates))?, candidates)
+    fn ask<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Asked<'a>> {
+        Ok(Asked { ranking: self, snapshot, query, opinions: self.sources.opinions(snapshot, query)? })
     }
 
     /// Without trees: for each row, each share as its own contribution, and then a baseline of zero.
@@ -195,21 +177,57 @@ impl Ranking {
     }
 }
 
-impl Scorer for Ranking {
-    fn score(&self, snapshot: &Arc<Snapshot>, query: &Query, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        self.predict(&self.rows(snapshot, query, candidates)?)
+struct Asked<'a> {
+    ranking: &'a Ranking,
+    snapshot: &'a Arc<Snapshot>,
+    query: &'a Query,
+    opinions: Opinions<'a>,
+}
+
+impl Asked<'_> {
+    fn lean(&self) -> Option<Lean> {
+        self.ranking.lean.filter(|_| self.opinions.has_history)
     }
 
-    fn retrieve(&self, snapshot: &Arc<Snapshot>, query: &Query, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
-        let opinions = self.sources.opinions(snapshot, query)?;
-        let offers = opinions.offers(eligible)?;
-        let (items, candidates, rows) = self.features.read(snapshot, query, |reader| {
-            let items = reader.candidates(eligible, self.candidates.max(k), &offers);
+    fn predict(&self, rows: &[f32]) -> Result<Vec<f32>> {
+        let mut scores = self.ranking.predict(rows)?;
+        if let Some(lean) = self.lean() {
+            scores
+                .iter_mut()
+                .zip(rows.chunks(self.ranking.columns.len()))
+                .for_each(|(score, row)| *score += lean.of(row));
+        }
+        Ok(scores)
+    }
+
+    fn rows(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        self.opinions.extend(
+            self.ranking.features.read(self.snapshot, self.query, |reader| reader.rows(candidates))?,
+            candidates,
+        )
+    }
+}
+
+impl Opinion for Asked<'_> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        self.predict(&self.rows(candidates)?)
+    }
+
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let (Self { ranking, opinions, .. }, offers) = (self, self.opinions.offers(eligible)?);
+        let (items, candidates, rows) = ranking.features.read(self.snapshot, self.query, |reader| {
+            let items = reader.candidates(eligible, ranking.candidates.max(k), &offers);
             let candidates: Vec<Candidate<'_>> = items.iter().map(|&item| item.into()).collect();
             let rows = reader.rows(&candidates);
             (items, candidates, rows)
         })?;
         Ok(TopK::of(k, items.into_iter().zip(self.predict(&opinions.extend(rows, &candidates)?)?)))
+    }
+}
+
+impl Scorer for Ranking {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        Ok(Box::new(self.ask(snapshot, query)?))
     }
 
     fn explain(
@@ -218,10 +236,18 @@ impl Scorer for Ranking {
         query: &Query,
         candidates: &[Candidate<'_>],
     ) -> Result<Vec<Explanation>> {
-        let (features, rows) = (&self.columns, self.rows(snapshot, query, candidates)?);
-        let effects = self.trees.as_ref().map_or_else(|| Ok(self.shares(&rows)), |trees| trees.contributions(&rows))?;
+        let (features, asked) = (&self.columns, self.ask(snapshot, query)?);
+        let rows = asked.rows(candidates)?;
+        let mut effects =
+            self.trees.as_ref().map_or_else(|| Ok(self.shares(&rows)), |trees| trees.contributions(&rows))?;
+        if let Some(lean) = asked.lean() {
+            effects
+                .chunks_mut(features.len() + 1)
+                .zip(rows.chunks(features.len()))
+                .for_each(|(effects, row)| effects[lean.column] += lean.of(row));
+        }
         let each =
-            itertools::izip!(self.predict(&rows)?, rows.chunks(features.len()), effects.chunks(features.len() + 1));
+            itertools::izip!(asked.predict(&rows)?, rows.chunks(features.len()), effects.chunks(features.len() + 1));
         let explain = |(score, row, effects): (f32, &[f32], &[f32])| {
             let parts =
                 itertools::izip!(features, row, effects).map(|(f, &value, &effect)| (&*f.name, value, effect.into()));

@@ -35,6 +35,8 @@ pub(super) struct Sampling {
     pub horizon: Duration,
     /// The share of requests, the earliest, that is passed over.
     pub skipped: f64,
+    /// Whether no cut may come before the first request, so that sources can be fitted to all that precedes it.
+    pub keeps_clear: bool,
     pub seed: u64,
 }
 
@@ -50,7 +52,12 @@ impl Sampling {
         let split = openings[first_later].time();
         let request = |&n: &usize| self.request(lens, occasions, openings[n], split, random(self.seed, n + 1));
         let requests: Vec<_> = chosen.par_iter().filter_map(request).collect();
-        requests.into_iter().sorted_by_key(|(cut, _)| *cut).collect()
+        let earliest = if self.keeps_clear { openings[chosen[0]].time() } else { Time::MIN };
+        requests
+            .into_iter()
+            .map(|(cut, request): (Time, _)| (cut.max(earliest), request))
+            .sorted_by_key(|(cut, _)| *cut)
+            .collect()
     }
 
     fn request(

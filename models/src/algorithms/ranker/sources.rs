@@ -1,109 +1,139 @@
 //! Other models, whose best items become candidates and whose scores become features.
 //!
-//! For training they are fitted to events older than every request that they score, and afterwards to all. Scores
-//! would not compare between the two fits, so they enter as a rank and relative to the request's best.
+//! For training they are fitted without the events that they are asked about, and afterwards to all.
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kindred_feature_store::features::Feature;
-use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Snapshot};
+use kindred_feature_store::{Candidate, Error, History, ItemSet, Query, Result, Scored, Snapshot};
 
-use crate::registry;
-use crate::{Model, Report, Scorer, Serving, Settings, StoredModel, Training};
+use crate::registry::{self, Entry};
+use crate::{Model, Opinion, Report, Settings, StoredModel, Training};
 
 /// Below this place, all ranks are alike.
 const RANKS: usize = 100;
+pub(super) const COLUMNS: [&str; 3] = ["score", "relative_score", "rank"];
 
-#[derive(Default)]
-pub(super) struct Sources(Vec<(String, Model)>);
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub algorithm: &'static Entry,
+    pub settings: Settings,
+}
 
-pub(super) fn check(names: &[String]) -> Result<()> {
-    let is_source = |entry: &registry::Entry| entry.capabilities.ranks && !entry.capabilities.explains;
-    match names.iter().find(|name| !registry::find(name).is_ok_and(is_source)) {
-        None => Ok(()),
-        Some(name) => {
-            let known = registry::ALGORITHMS.iter().filter(|entry| is_source(entry)).map(|entry| entry.name);
-            Err(Error::invalid("sources", format!("{name:?} is not one of {}", itertools::join(known, ", "))))
-        }
+impl Source {
+    pub fn seeded(seed: u64) -> Settings {
+        Settings::from_iter([("seed".into(), seed.into())])
+    }
+
+    pub(super) fn named(name: &str, seed: u64) -> Result<Self> {
+        let able =
+            || registry::ALGORITHMS.iter().filter(|entry| entry.capabilities.ranks && !entry.capabilities.explains);
+        let unknown = || {
+            Error::invalid("sources", format!("{name:?} is not one of {}", able().map(|entry| entry.name).join(", ")))
+        };
+        Ok(Self {
+            algorithm: able().find(|entry| entry.name == name).ok_or_else(unknown)?,
+            settings: Self::seeded(seed),
+        })
+    }
+
+    pub fn fit(&self, training: &Training) -> Result<StoredModel> {
+        self.algorithm.fit(&self.settings, &Training { target: None, ..training.clone() }, &mut Report::default())
     }
 }
 
-pub(super) fn fit(names: &[String], seed: u64, training: &Training) -> Result<Vec<StoredModel>> {
-    let settings = Settings::from_iter([("seed".into(), seed.into())]);
-    let one = |(n, name): (usize, &String)| {
-        let progress = training.progress.part(n as f32 / names.len() as f32, (n + 1) as f32 / names.len() as f32);
-        registry::find(name)?.fit(
-            &settings,
-            &Training { target: None, progress, ..training.clone() },
-            &mut Report::default(),
-        )
-    };
-    names.iter().enumerate().map(one).collect()
+pub(super) fn fit(sources: &[Source], training: &Training) -> Result<Vec<StoredModel>> {
+    let share = |n: usize| n as f32 / sources.len() as f32;
+    sources.iter().enumerate().map(|(n, source)| source.fit(&training.part(share(n), share(n + 1)))).collect()
 }
+
+/// The columns that [`Opinions::extend`] adds.
+pub(super) fn features<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = Feature> {
+    names.cartesian_product(COLUMNS).map(|(name, column)| Feature {
+        name: format!("{name}.{column}"),
+        categorical: false,
+        aggregate: None,
+    })
+}
+
+/// Adds one source's relative score to the trees', for a request with a history.
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) struct Lean {
+    /// Where that score is in a row.
+    pub column: usize,
+    pub weight: f32,
+}
+
+impl Lean {
+    pub fn of(self, row: &[f32]) -> f32 {
+        Some(self.weight * row[self.column]).filter(|lean| lean.is_finite()).unwrap_or(0.0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sources(Vec<Model>);
 
 /// What the sources make of one request.
 pub(super) struct Opinions<'a> {
-    snapshot: &'a Arc<Snapshot>,
-    query: &'a Query,
-    /// Each source, and its best of all that the request has not seen.
-    best: Vec<(&'a dyn Scorer, Vec<Scored>)>,
+    /// Each source's opinion, and its best of all that the request has not seen.
+    each: Vec<(Box<dyn Opinion + 'a>, Vec<Scored>)>,
     unseen: ItemSet,
+    pub has_history: bool,
 }
 
 impl Sources {
     pub fn load(stored: &[StoredModel]) -> Result<Self> {
-        stored.iter().map(|model| Ok((model.algorithm.clone(), model.load()?))).collect::<Result<_>>().map(Self)
-    }
-
-    /// The columns that [`Opinions::extend`] adds.
-    pub fn features(&self) -> impl Iterator<Item = Feature> {
-        let feature = |name| Feature { name, categorical: false, aggregate: None };
-        self.0.iter().flat_map(move |(name, _)| [format!("{name}.relative_score"), format!("{name}.rank")].map(feature))
+        stored.iter().map(StoredModel::load).collect::<Result<_>>().map(Self)
     }
 
     pub fn opinions<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Opinions<'a>> {
-        let unseen = self.0.first().map(|(_, model)| model.eligible(snapshot, query, None)).unwrap_or_default();
-        let scorers = self
+        let unseen = self
             .0
-            .iter()
-            .filter_map(|(_, model)| if let Serving::Scorer(scorer) = &model.serving { Some(&**scorer) } else { None });
-        let best = scorers
-            .map(|scorer| Ok((scorer, scorer.retrieve(snapshot, query, &unseen, RANKS)?)))
-            .collect::<Result<_>>()?;
-        Ok(Opinions { snapshot, query, best, unseen })
+            .first()
+            .map(|model| model.eligible(snapshot, query, Some(model.schema.allow_seen)))
+            .unwrap_or_default();
+        let each = self.0.iter().filter_map(Model::scorer).map(|scorer| {
+            let opinion = scorer.consider(snapshot, query)?;
+            let best = opinion.retrieve(&unseen, RANKS)?;
+            Ok((opinion, best))
+        });
+        let own = snapshot.own_events(query).filter_map(|index| {
+            Some(History::moment(index, snapshot.history.get(index)?, snapshot.history.is_timed()))
+        });
+        let has_history = !query.history.is_empty()
+            || !query.cart.is_empty()
+            || own.into_iter().any(|time| query.until.is_none_or(|until| time < until));
+        Ok(Opinions { each: each.collect::<Result<_>>()?, unseen, has_history })
     }
 }
 
 impl Opinions<'_> {
     /// Each source's best eligible items.
     pub fn offers(&self, eligible: &ItemSet) -> Result<Vec<Vec<Scored>>> {
-        let offer = |(scorer, best): &(&dyn Scorer, Vec<Scored>)| match *eligible == self.unseen {
-            true => Ok(best.clone()),
-            false => scorer.retrieve(self.snapshot, self.query, eligible, RANKS),
-        };
-        self.best.iter().map(offer).collect()
+        let is_same = *eligible == self.unseen;
+        self.each
+            .iter()
+            .map(|(opinion, best)| if is_same { Ok(best.clone()) } else { opinion.retrieve(eligible, RANKS) })
+            .collect()
     }
 
     /// Adds the sources' columns to each candidate's row.
     pub fn extend(&self, rows: Vec<f32>, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
-        if self.best.is_empty() || candidates.is_empty() {
+        if self.each.is_empty() || candidates.is_empty() {
             return Ok(rows);
         }
-        let scores = self
-            .best
-            .iter()
-            .map(|(scorer, _)| scorer.score(self.snapshot, self.query, candidates))
-            .collect::<Result<Vec<_>>>()?;
-        let mut extended = Vec::with_capacity(rows.len() + 2 * scores.len() * candidates.len());
+        let scores: Vec<_> = self.each.iter().map(|(opinion, _)| opinion.score(candidates)).try_collect()?;
+        let mut extended = Vec::with_capacity(rows.len() + COLUMNS.len() * scores.len() * candidates.len());
         for (n, row) in rows.chunks(rows.len() / candidates.len()).enumerate() {
             extended.extend_from_slice(row);
-            for ((_, best), scores) in self.best.iter().zip(&scores) {
+            for ((_, best), scores) in self.each.iter().zip(&scores) {
                 let relative = Some(scores[n] / best.first().map_or(f32::NAN, |top| top.score.abs()))
                     .filter(|ratio| ratio.is_finite());
-                extended.extend([
-                    relative.unwrap_or(f32::NAN),
-                    1.0 + best.partition_point(|other| other.score > scores[n]) as f32,
-                ]);
+                // An item that a short list lacks ranks last, and not next.
+                let better =
+                    Some(best.partition_point(|other| other.score > scores[n])).filter(|better| *better < best.len());
+                extended.extend([scores[n], relative.unwrap_or(f32::NAN), 1.0 + better.unwrap_or(RANKS) as f32]);
             }
         }
         Ok(extended)

@@ -191,7 +191,9 @@ impl Algorithm for Repeat {
 /// Without trees: the item's share of baskets, lowered while less than its usual interval has passed.
 fn rule_of_thumb(habit: &Habit, today: f64) -> f32 {
     let due = (today - habit.last_day) as f32 / habit.mean_gap();
-    habit.count / (habit.since_first + 2.0) * habit.shares[5].sqrt() * due.min(1.0).max(0.1).powi(2)
+    habit.count / (habit.since_first + 2.0)
+        * habit.shares[5].sqrt()
+        * if due < 1.0 { due.max(0.1).powi(2) } else { 1.0 }
 }
 
 impl Voting for Fitted {

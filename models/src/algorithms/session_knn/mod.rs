@@ -15,7 +15,7 @@ use returns::{Returns, Seen, latest_first};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithm::{Algorithm, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::maths::{Entry, Sparse};
 use crate::scorers::{VoteScorer, Voting, popularity};
 use crate::sequences::{Sequences, Step};
@@ -92,6 +92,12 @@ impl Algorithm for SessionKnn {
     const NAME: &'static str = "session-knn";
     const SUMMARY: &'static str = "What came next in past sessions like this one: V-SKNN, STAN or VSTAN.";
     const CAPABILITIES: Capabilities = Capabilities::NEIGHBOURS;
+    const TUNED: Ladders = &[
+        ("recency", &[1.0, 3.0, 8.0]),
+        ("distance", &[3.0, 12.0]),
+        ("neighbours", &[50.0, 500.0]),
+        ("freshness", &[0.2, 50.0]),
+    ];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

@@ -21,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stage::Stage;
 
-use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::{Bounds, Capabilities, Estimate, Explanation, Predictor, Report, Serving, Training, TrainingRows};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -78,6 +78,7 @@ impl Algorithm for Value {
     const NAME: &'static str = "value";
     const SUMMARY: &'static str = "A price or other amount, as a median with an 80% interval.";
     const CAPABILITIES: Capabilities = Capabilities { ranks: false, ..Capabilities::TREES };
+    const TUNED: Ladders = &[("depth", &[4.0, 8.0]), ("learning_rate", &[0.025, 0.1])];
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {

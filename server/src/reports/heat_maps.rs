@@ -1,4 +1,4 @@
-//! Heat maps of segments, as SVG. Users' text is escaped by the template.
+//! Heat maps of segments, as SVG.
 
 use itertools::Itertools;
 use kindred_feature_store::ItemIx;
@@ -16,12 +16,13 @@ fn shade(value: f32) -> String {
     format!("#{:02x}{:02x}{:02x}", mix(247.0, 8.0), mix(251.0, 64.0), mix(255.0, 129.0))
 }
 
-fn shortened(label: &str) -> String {
+/// Keeps the end too, which may be an id.
+pub(super) fn shortened(label: &str, longest: usize) -> String {
     let clean = label.chars().filter(|letter| !letter.is_control()).collect_vec();
-    if clean.len() <= LONGEST_LABEL {
+    if clean.len() <= longest {
         return clean.into_iter().collect();
     }
-    clean[..LONGEST_LABEL - 12].iter().chain(&['…']).chain(&clean[clean.len() - 11..]).collect()
+    clean[..longest - 12].iter().chain(&['…']).chain(&clean[clean.len() - 11..]).collect()
 }
 
 struct HeatMap<'a> {
@@ -88,7 +89,7 @@ pub fn member_map(found: &Segmentation) -> String {
 }
 
 pub fn item_map(found: &Segmentation, label: impl Fn(ItemIx) -> String) -> String {
-    let columns = found.telling_items().into_iter().map(|item| shortened(label(item).trim())).collect();
+    let columns = found.telling_items().into_iter().map(|item| shortened(label(item).trim(), LONGEST_LABEL)).collect();
     let rows = found
         .segments
         .iter()
