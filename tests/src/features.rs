@@ -169,7 +169,7 @@ fn a_price_row_is_the_one_that_serving_built_then() {
     kindred.import("users", rentals.users_csv());
     kindred.import("events", rentals.events_csv(60, jiff::civil::date(2026, 1, 1), &[]));
     let server = kindred.serve();
-    server.train("m", json!({"algorithm": "ranker", "settings": {"iterations": 5}}));
+    server.train("m", json!({"settings": {"iterations": 5}}));
     assert_rows_are_servings(&server, &parse_csv(&kindred.run(&["rows", "--model", "m"])), |_| json!({}));
 }
 
