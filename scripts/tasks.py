@@ -33,6 +33,7 @@ class Kindred:
     binary: Path
     data: Path
     seconds: float = 0.0
+    pid: int = 0
 
     def __call__(self, *words: object) -> str:
         start = time.perf_counter()
@@ -44,14 +45,24 @@ class Kindred:
         return done.stdout
 
     @contextmanager
-    def serving(self) -> Iterator[str]:
+    def serving(self, cores: str = "") -> Iterator[str]:
         """Runs a server on a free port, and gives its address."""
         command = [str(self.binary), "serve", "--listen", "127.0.0.1:0", "--data", str(self.data)]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        pinned = ["taskset", "-c", cores] if cores else []
+        with subprocess.Popen(pinned + command, stderr=subprocess.PIPE, text=True) as server:
+            self.pid = server.pid
             try:
                 yield next(line.split()[-1] for line in server.stderr or () if line.startswith("listening on"))
             finally:
                 server.terminate()
+
+    def wait_until_idle(self) -> float:
+        """Returns how long the server went on working by itself. Linux only."""
+        start, before = time.perf_counter(), -100
+        while (ticks := sum(map(int, Path(f"/proc/{self.pid}/stat").read_text().split()[13:15]))) > before + 10:
+            before = ticks
+            time.sleep(2)
+        return time.perf_counter() - start - 2
 
 
 @contextmanager

@@ -14,6 +14,8 @@ pub struct Query {
     /// Laid over the user's stored attributes.
     pub user_attributes: Record,
     pub time: Option<Time>,
+    /// What each outcome is worth, for a model that predicts several.
+    pub values: std::collections::BTreeMap<String, f32>,
     /// Reads the user's attributes but not its events, as for a newcomer.
     pub hide_history: bool,
     /// In a replay, where a model is not itself cut at the moment: its own history stops before this.

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Record, Time};
+use crate::{Index, ItemIx, Record, Time};
+
+/// The further column in which an event echoes the id of the reply that led to it.
+pub const REQUEST_ID: &str = "request_id";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct EventRecord {
@@ -99,4 +102,64 @@ pub struct JobRecord {
     pub version: Option<Version>,
     pub created: Time,
     pub finished: Option<Time>,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr, strum::EnumString,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum DocumentKind {
+    Placement,
+    Experiment,
+    Schedule,
+}
+
+/// JSON, by kind and name.
+pub type Documents = std::collections::BTreeMap<(DocumentKind, String), String>;
+
+/// A list that a placement gave.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reply {
+    pub id: String,
+    pub time: Time,
+    pub expires: Time,
+    /// Tells apart the processes that log.
+    pub writer: u32,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub placement: String,
+    pub experiment: Option<String>,
+    pub arm: u32,
+    pub model: String,
+    pub version: Version,
+    pub context: Record,
+    /// Items' indices.
+    pub history: Vec<u32>,
+    pub cart: Vec<u32>,
+    pub items: Vec<Shown>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    /// Its index.
+    pub item: u32,
+    /// From 1, and on through later pages.
+    pub position: u32,
+    /// The chance that it came there, given the items above it.
+    pub propensity: f32,
+    /// In an interleaved list, the arm that picked it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<u32>,
+}
+
+impl Shown {
+    pub fn item(&self) -> ItemIx {
+        ItemIx::new(self.item as usize)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ReplySelector {
+    pub experiment: Option<String>,
+    pub other_than_writer: Option<u32>,
 }

@@ -35,6 +35,10 @@ impl TopK {
         Self { k, floor: if k == 0 { f32::INFINITY } else { f32::NEG_INFINITY }, kept: Vec::new() }
     }
 
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
     /// A score below this cannot enter, so callers test it before any costlier check.
     #[inline]
     pub fn floor(&self) -> f32 {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use kindred_feature_store::features::{Fact, FeatureSet, Lens, Measure, Selection};
 use kindred_feature_store::filter::Filter;
+use kindred_feature_store::records::Reply;
 use kindred_feature_store::schema::{Role, Schema, Scope};
 use kindred_feature_store::{Error, GroupIx, ItemIx, Kind, Result, Snapshot, Time, UserIx};
 use schemars::JsonSchema;
@@ -135,6 +136,8 @@ pub struct Training {
     /// What to predict or rank by. Left out, values predict `value` and rankings go by `weight`.
     pub target: Option<Measure>,
     pub filter: Option<Filter>,
+    /// The latest that were logged, oldest first.
+    pub replies: Arc<[Reply]>,
     pub progress: Progress,
 }
 
@@ -150,12 +153,15 @@ impl Training {
         let name = target.as_ref().and_then(Measure::field);
         let is_target = |scope, field: &str| scope == Scope::Event && Some(field) == name;
         schema.fields.iter_mut().filter(|f| is_target(f.scope, &f.name)).for_each(|field| field.role = Role::Outcome);
-        Ok(Self { snapshot, schema, target, filter, progress })
+        Ok(Self { snapshot, schema, target, filter, replies: Arc::default(), progress })
     }
 
     /// The same recipe on a view. What the data suggests is inferred again, so that hidden events have no say.
     pub(crate) fn on(&self, view: Snapshot) -> Result<Self> {
-        Self::new(view.into(), self.target.clone(), self.filter.clone(), self.progress.clone())
+        Ok(Self {
+            replies: self.replies.clone(),
+            ..Self::new(view.into(), self.target.clone(), self.filter.clone(), self.progress.clone())?
+        })
     }
 
     /// The same data, reporting on a part of the progress.

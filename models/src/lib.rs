@@ -7,6 +7,7 @@ mod algorithm;
 mod algorithms;
 mod attributes;
 pub mod evaluation;
+mod feedback;
 mod interactions;
 mod maths;
 mod model;
@@ -21,6 +22,7 @@ mod sequences;
 mod trees;
 pub mod tuning;
 mod vocabulary;
+pub mod worth;
 
 pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
 pub use algorithms::Bundle;

@@ -8,7 +8,7 @@ use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Sn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bundle, Embeddings, Task, registry};
+use crate::{Bundle, Embeddings, Progress, Task, registry};
 
 /// What a model makes of one request. The work that depends on the request alone is done once.
 pub trait Opinion {
@@ -36,6 +36,12 @@ pub trait Scorer: Send + Sync {
         requests.iter().map(|request| self.retrieve(snapshot, request.query, request.eligible, request.k)).collect()
     }
 
+    /// Builds an approximate index if exact retrieval is slow, and says whether it did. This may take minutes, during
+    /// which requests are answered exactly.
+    fn accelerate(&self, _progress: &Progress) -> Result<bool> {
+        Ok(false)
+    }
+
     fn embeddings(&self) -> Option<&dyn Embeddings> {
         None
     }
@@ -43,6 +49,16 @@ pub trait Scorer: Send + Sync {
     /// Best first.
     fn bundles(&self) -> Option<&[Bundle]> {
         None
+    }
+
+    /// The names that a request's `values` may have.
+    fn outcomes(&self) -> &[String] {
+        &[]
+    }
+
+    /// Whether its lists are always as long as they can be.
+    fn pads(&self) -> bool {
+        true
     }
 
     /// Whether its scores are predicted ratings.

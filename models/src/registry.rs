@@ -6,8 +6,8 @@ use serde_json::Value as Json;
 
 use crate::algorithm::{Algorithm, Ladders};
 use crate::algorithms::{
-    Als, Auto, Complements, Content, Ctr, Ease, Fm, Hybrid, Item2Vec, Knn, Nmf, Popular, Random, Ranker, Repeat,
-    Segment, SessionKnn, Svd, Value,
+    Als, Auto, Complements, Content, Ctr, Ease, Fm, Hybrid, Item2Vec, Knn, Nmf, Outcomes, Popular, Random, Ranker,
+    Repeat, Segment, SessionKnn, Svd, Value,
 };
 use crate::model::{decode, encode};
 use crate::{Capabilities, Model, Report, Serving, Settings, StoredModel, Task, Training, TrainingRows};
@@ -15,6 +15,7 @@ use crate::{Capabilities, Model, Report, Serving, Settings, StoredModel, Task, T
 pub static ALGORITHMS: &[Entry] = &[
     Entry::of::<Auto>(),
     Entry::of::<Ranker>(),
+    Entry::of::<Outcomes>(),
     Entry::of::<Value>(),
     Entry::of::<Als>(),
     Entry::of::<Nmf>(),

@@ -53,6 +53,8 @@ pub struct Examples {
     pub labels: Vec<f32>,
     /// For ranking: the number of rows in each request.
     pub groups: Vec<usize>,
+    /// How much each request counts, unless all count alike.
+    pub weights: Vec<f32>,
 }
 
 /// [`Examples`] that are ready to be learnt from, any number of times.
@@ -68,6 +70,9 @@ impl Matrix {
                 .with_feature_types(&features.iter().map(kind).collect::<Vec<_>>())?;
             if !examples.groups.is_empty() {
                 matrix = matrix.with_group_sizes(&examples.groups)?;
+            }
+            if !examples.weights.is_empty() {
+                matrix = matrix.with_group_weights(&examples.weights)?;
             }
             Ok(matrix)
         };

@@ -7,5 +7,6 @@ mod files;
 mod host;
 mod import;
 mod pipeline;
+mod placements;
 mod reports;
 mod wire;

@@ -115,3 +115,9 @@ pub fn json(message: prost_types::Value) -> Result<Json, String> {
 pub fn json_message(json: &Json) -> prost_types::Value {
     value_message(&Value::from_json(json))
 }
+
+pub fn interval(
+    kindred_models::evaluation::Interval { value, low, high }: kindred_models::evaluation::Interval,
+) -> v1::Interval {
+    v1::Interval { value, low, high }
+}

@@ -115,8 +115,11 @@ impl Server {
         let service = match method {
             "Recommend" | "Rank" | "Predict" | "Explain" | "ListBundles" => "RecommendationService",
             "FindSegments" => "SegmentService",
+            _ if ["Placement", "Experiment", "Impressions", "Values"].iter().any(|word| method.contains(word)) => {
+                "PlacementService"
+            }
             "Evaluate" | "CheckData" => "EvaluationService",
-            _ if ["Train", "Job", "Model"].iter().any(|word| method.contains(word)) => "ModelService",
+            _ if ["Train", "Job", "Model", "Schedule"].iter().any(|word| method.contains(word)) => "ModelService",
             _ => "DataService",
         };
         let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), request.to_string());

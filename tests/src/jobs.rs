@@ -18,7 +18,7 @@ fn the_old_version_serves_through_a_cancelled_a_failed_and_a_killed_job() {
     let (kindred, _) = marketplace(40, 300);
     let server = kindred.serve();
     assert_eq!(server.train("m", json!({}))["version"], 1);
-    let request = json!({"model": "m", "context": {"work": "video"}});
+    let request = json!({"model": "m", "context": {"work": "video"}, "request_id": "r"});
     let first = server.call("Recommend", request.clone());
 
     let running = start_endless_job(&server);
@@ -40,7 +40,7 @@ fn the_old_version_serves_through_a_cancelled_a_failed_and_a_killed_job() {
     assert_eq!(server.call("Recommend", request.clone()), first);
     assert_eq!(server.train("m", json!({"algorithm": "popular"}))["version"], 2);
     assert_eq!(server.call("Recommend", request)["info"]["version"], 2);
-    assert_eq!(server.call("Recommend", json!({"model": "m", "version": 1, "context": {"work": "video"}})), first);
+    assert_eq!(server.call("Recommend", json!({"model": "m", "version": 1, "context": {"work": "video"}, "request_id": "r"})), first);
     assert_eq!(server.call("DeleteModel", json!({"model": "m"}))["versions"], 2);
     assert_eq!(server.train("m", json!({"algorithm": "random"}))["version"], 3);
 }

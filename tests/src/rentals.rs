@@ -98,17 +98,17 @@ fn a_restated_price_supersedes_the_old_one() {
         (
             features["count"].clone(),
             features["mean_value"].clone(),
-            server.call("Predict", json!({"user": "flat-5", "time": "2026-03-03T00:00:00Z"})),
+            server.call("Predict", json!({"user": "flat-5", "time": "2026-03-03T00:00:00Z"}))["value"].clone(),
         )
     };
     let (count, mean, predicted) = seen(&server);
-    assert_eq!([count, mean, predicted["value"].clone()], [28.0, 150.0, 150.0]);
+    assert_eq!([count, mean, predicted], [28.0, 150.0, 150.0]);
 
     let restated =
         prices(2).map(|(user, day, value)| json!({"user": user, "time": format!("{day}T00:00:00Z"), "value": value}));
     server.call("RecordEvents", json!({"events": restated.collect::<Vec<_>>()}));
     let live = seen(&server);
-    assert_eq!([&live.0, &live.1, &live.2["value"]], [28.0, 100.0, 100.0]);
+    assert_eq!([&live.0, &live.1, &live.2], [28.0, 100.0, 100.0]);
     drop(server);
     assert_eq!(seen(&kindred.serve()), live);
 }

@@ -188,6 +188,23 @@ impl Transaction<'_> {
         self.store.delete_events(self.log(Change::EventsDeleted)?, events)
     }
 
+    /// Moves those of the events that belong to `owner`, which may be nobody.
+    pub(super) fn reassign_events(&mut self, events: &[EventIx], owner: Option<String>, user: &str) -> Result<usize> {
+        let (mut moved, mut records) = (Vec::new(), Vec::new());
+        for &index in events {
+            if let Some(record) = self
+                .store
+                .event_record(index)?
+                .filter(|record| record.user == owner && record.user.as_deref() != Some(user))
+            {
+                moved.push(index);
+                records.push(EventRecord { user: Some(user.into()), ..record });
+            }
+        }
+        self.delete_events(&moved)?;
+        Ok(self.append(EventBatch::of(records)?, None, |_| false)?.stored)
+    }
+
     /// Replaces events by id. The old row is deleted and a new one appended, so that a row never changes.
     pub(super) fn rewrite_events(&mut self, events: Vec<EventRecord>, edit: Edit) -> Result<Recorded> {
         let mut replaced = Vec::new();

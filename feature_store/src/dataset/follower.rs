@@ -58,14 +58,22 @@ impl Follower {
                 return Ok(old);
             }
             let (mut new, mut edits_read) = ((*old).clone(), *edits);
+            let deleted = if had_history { store.events_deleted_since(old.sequence)? } else { Vec::new() };
+            if old.unsettles_refunds(&deleted) {
+                (new, edits_read) = (Snapshot { declared: old.declared.clone(), ..Snapshot::default() }, 0);
+            }
             if store.has_changed(Change::Schema, old.sequence)? {
                 let declared = Arc::new(store.declared()?);
                 if declared.rereads(&old.declared) {
-                    (new, edits_read) = (Snapshot { history: new.history, ..Snapshot::default() }, 0);
+                    (new, edits_read) = (
+                        Snapshot { history: new.history, waiting_refunds: new.waiting_refunds, ..Snapshot::default() },
+                        0,
+                    );
                 }
                 new.declared = declared;
             }
-            let unread = new.history.end()..if with_history { position.next_event } else { 0 };
+            let first = new.history.end();
+            let unread = first..if with_history { position.next_event } else { 0 };
             if unread.len() > EVENTS_PER_READ {
                 let mut history = std::mem::take(&mut new.history);
                 std::thread::scope(|scope| {
@@ -78,9 +86,8 @@ impl Follower {
                 read_catalog(store, &mut new, &mut edits_read)?;
                 new.history.extend(&store.events(unread)?);
             }
-            if had_history {
-                new.history.hide(store.events_deleted_since(old.sequence)?);
-            }
+            new.history.hide(deleted);
+            new.settle_refunds(first);
             (new.sequence, new.written) = (position.sequence, position.written);
             let new = Arc::new(new);
             *edits = edits_read;
@@ -144,6 +151,9 @@ fn read_catalog(store: &Store, snapshot: &mut Snapshot, edits_read: &mut usize) 
         }
     }
 
+    if store.has_changed(Change::Documents, snapshot.sequence)? {
+        snapshot.documents = Arc::new(store.documents()?);
+    }
     if store.has_changed(Change::Models, snapshot.sequence)? {
         snapshot.serving = Arc::new(store.serving()?);
     }

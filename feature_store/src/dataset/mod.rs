@@ -5,6 +5,7 @@ mod events;
 mod follower;
 mod import;
 mod models;
+mod replies;
 mod transaction;
 mod writer;
 
@@ -84,6 +85,14 @@ impl Dataset {
         self.writer.write(move |transaction| transaction.delete_events(&events))
     }
 
+    /// Gives a guest's events to a user, and returns how many there were. With a group, those that have another user stay.
+    pub fn merge_events(&self, guest: &EventSelector, user: String) -> Result<usize> {
+        crate::limits::check_id("user", &user)?;
+        let events = self.select_events(guest)?.ok_or_else(|| Error::invalid("guest", "give a user or a group"))?;
+        let owner = guest.user.clone();
+        self.writer.write(move |transaction| transaction.reassign_events(&events, owner, &user))
+    }
+
     /// At most `limit` matching events in order of arrival, from index `from` on.
     pub fn events(&self, selector: &EventSelector, from: usize, limit: usize) -> Result<Vec<(EventIx, EventRecord)>> {
         let (selected, catalog) = (self.select_events(selector)?, self.catalog()?);
@@ -124,7 +133,7 @@ impl Dataset {
             wanted.is_none_or(|wanted| wanted.is_some() && wanted == held)
         }
         events.retain(|&index| {
-            history.get(index).is_some_and(|e| fits(user, e.user) && fits(item, e.item) && fits(group, e.group))
+            history.stored(index).is_some_and(|e| fits(user, e.user) && fits(item, e.item) && fits(group, e.group))
         });
         events.reverse();
         Ok(Some(events))

@@ -5,7 +5,7 @@ use std::fs::File;
 use super::Dataset;
 use crate::records::{JobId, JobRecord, JobState, ModelRecord, Version};
 use crate::storage::Change;
-use crate::{Error, Result};
+use crate::{Error, Result, Time};
 
 /// Held while a job is queued or running. The system releases it if the process dies, which is how an unfinished job
 /// is known to be abandoned.
@@ -29,6 +29,28 @@ impl Dataset {
         })
     }
 
+    pub fn promote(&self, name: String, version: Version) -> Result<()> {
+        self.writer.write(move |transaction| match transaction.store.promote(&name, version)? {
+            true => transaction.log(Change::Models).map(drop),
+            false => Err(Error::NotFound(format!("version: model {name:?} has no version {}", version.0))),
+        })
+    }
+
+    /// Deletes those of the versions that do not serve, and returns them.
+    pub fn delete_versions(&self, name: String, versions: Vec<Version>) -> Result<Vec<Version>> {
+        self.writer.write(move |transaction| {
+            let mut deleted = Vec::new();
+            for version in versions {
+                deleted.extend(transaction.store.delete_version(&name, version)?.then_some(version));
+            }
+            transaction.log(Change::Models).map(|_| deleted)
+        })
+    }
+
+    pub fn last_job(&self, model: &str) -> Result<Option<Time>> {
+        self.reader.lock().last_job(model)
+    }
+
     pub fn queue_job(&self, model: String) -> Result<(JobRecord, JobLease)> {
         self.fail_abandoned_jobs()?;
         let lease = self.lock_file("jobs")?;
@@ -45,10 +67,10 @@ impl Dataset {
         })
     }
 
-    /// In one transaction: stores a job's model as the next version, makes it serve, and ends the job.
-    pub fn complete_job(&self, mut job: JobRecord, card: String, bytes: Vec<u8>) -> Result<JobRecord> {
+    /// In one transaction: stores a job's model as the next version, makes it serve if `promote`, and ends the job.
+    pub fn complete_job(&self, mut job: JobRecord, card: String, bytes: Vec<u8>, promote: bool) -> Result<JobRecord> {
         self.writer.write(move |transaction| {
-            job.version = Some(transaction.store.add_model(&job.model, transaction.now, &card, &bytes)?);
+            job.version = Some(transaction.store.add_model(&job.model, transaction.now, &card, &bytes, promote)?);
             (job.state, job.finished) = (JobState::Succeeded, Some(transaction.now));
             transaction.log(Change::Models)?;
             transaction.store.update_job(&job).map(|()| job)

@@ -136,6 +136,12 @@ impl Declared {
         self.fields.get(&scope).into_iter().flatten().map(|(name, field)| (name.as_str(), field))
     }
 
+    /// Does nothing if there is no such field, in any letter case.
+    pub fn set_role(&mut self, scope: Scope, name: &str, role: Role) {
+        let fields = self.fields.get_mut(&scope).into_iter().flatten();
+        fields.filter(|(own, _)| own.eq_ignore_ascii_case(name)).for_each(|(_, field)| field.role = Some(role));
+    }
+
     /// Gives a new field its kind, and widens a category that turns out to be a list. Returns the field's kind.
     pub fn declare(&mut self, scope: Scope, name: &str, kind: Kind) -> Result<Kind> {
         let fields = self.fields.entry(scope).or_default();
@@ -146,6 +152,12 @@ impl Declared {
             return Ok(field.kind);
         }
         limits::check_id("(a field's name)", name)?;
+        // An id is text, whatever the first one looks like.
+        let kind = if scope == Scope::Event && name.eq_ignore_ascii_case(crate::records::REQUEST_ID) {
+            Kind::Category
+        } else {
+            kind
+        };
         if fields.len() >= limits::FIELDS {
             return Err(Error::invalid(name, format!("{scope}s already have the limit of {} fields", limits::FIELDS)));
         }

@@ -78,7 +78,12 @@ impl Schema {
         for scope in [Scope::Event, Scope::User, Scope::Item] {
             for (name, field) in declared.fields_of(scope) {
                 let varies = scope == Scope::Event && varies_within_groups(snapshot, name, &groups);
-                let role = field.role.unwrap_or(if varies { Role::Outcome } else { Role::Context });
+                let is_echo = scope == Scope::Event && name.eq_ignore_ascii_case(crate::records::REQUEST_ID);
+                let role = field.role.or(is_echo.then_some(Role::Ignored)).unwrap_or(if varies {
+                    Role::Outcome
+                } else {
+                    Role::Context
+                });
                 schema.fields.push(FieldSchema { scope, name: name.into(), kind: field.kind, role });
             }
         }

@@ -16,6 +16,8 @@ pub struct Entities<I> {
     /// The earliest time that a write gave, or `Time::MAX` where none gave one. `None` until first written.
     described: SharedVec<Option<Time>>,
     absent: Arc<RoaringBitmap>,
+    /// Those whose attribute `hidden` is true.
+    hidden: Arc<RoaringBitmap>,
     /// The times of changes that were dated ahead of their arrival.
     scheduled: Arc<BTreeSet<Time>>,
 }
@@ -27,6 +29,7 @@ impl<I> Default for Entities<I> {
             attributes: Columns::default(),
             described: SharedVec::default(),
             absent: Arc::default(),
+            hidden: Arc::default(),
             scheduled: Arc::default(),
         }
     }
@@ -44,6 +47,14 @@ impl<I: Index> Entities<I> {
 
     pub fn absent(&self) -> impl Iterator<Item = I> + '_ {
         self.absent.iter().map(|position| I::new(position as usize))
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = I> + '_ {
+        self.hidden.iter().map(|position| I::new(position as usize))
+    }
+
+    pub fn is_hidden(&self, index: I) -> bool {
+        self.hidden.contains(index.get() as u32)
     }
 
     /// How many exist.
@@ -88,6 +99,13 @@ impl<I: Index> Entities<I> {
         }
         for (name, value) in values {
             self.attributes.set(row, &name, value, dated, arrived);
+        }
+        let is_set = |column: &super::Column| column.at(Some(row), Time::MAX).number().is_some_and(|flag| flag != 0.0);
+        let is_hidden =
+            self.attributes.iter().any(|(name, column)| name.eq_ignore_ascii_case("hidden") && is_set(column));
+        if is_hidden != self.is_hidden(index) {
+            let hidden = Arc::make_mut(&mut self.hidden);
+            _ = if is_hidden { hidden.insert(row as u32) } else { hidden.remove(row as u32) };
         }
         let described = self.described.slot(row);
         *described = Some(described.unwrap_or(Time::MAX).min(dated.unwrap_or(Time::MAX)));

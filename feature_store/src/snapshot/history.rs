@@ -118,6 +118,11 @@ impl History {
         self.events.get(index.get()).filter(|_| self.is_visible(index))
     }
 
+    /// The event as it was read, even if it has been hidden since.
+    pub(crate) fn stored(&self, index: EventIx) -> Option<&Event> {
+        self.events.get(index.get()).filter(|event| !event.is_gap())
+    }
+
     #[inline]
     fn is_visible(&self, index: EventIx) -> bool {
         self.hidden.is_empty() || !self.hidden.contains(index.get() as u32)

@@ -7,6 +7,7 @@ mod columns;
 mod dictionary;
 mod entities;
 mod history;
+mod refunds;
 mod shared_vec;
 mod what_if;
 
@@ -19,9 +20,9 @@ pub use dictionary::Dictionary;
 pub use entities::Entities;
 pub use history::{Event, History};
 
-use crate::records::Version;
+use crate::records::{Documents, REQUEST_ID, Version};
 use crate::schema::{Declared, Scope};
-use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Query, Time, TypeIx, UserIx};
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Query, Time, Token, TypeIx, UserIx};
 
 /// Snapshots of one lineage differ only by the writes between them, so state derived from one can follow to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +49,9 @@ pub struct Snapshot {
     pub history: History,
     /// The version that answers for each model name.
     pub serving: Arc<BTreeMap<String, Version>>,
+    pub documents: Arc<Documents>,
+    /// Those whose purchase has not arrived.
+    pub(crate) waiting_refunds: Arc<[(EventIx, Event)]>,
     pub(crate) context_keys: Dictionary<ContextIx>,
     pub(crate) lineage: Lineage,
     /// When the last change was made.
@@ -97,7 +101,7 @@ impl Snapshot {
     /// The items that may be recommended.
     pub fn catalogue(&self) -> ItemSet {
         let mut items = ItemSet::all(self.items.ids.len());
-        self.items.absent().for_each(|item| items.remove(item));
+        self.items.absent().chain(self.items.hidden()).for_each(|item| items.remove(item));
         items
     }
 
@@ -107,6 +111,12 @@ impl Snapshot {
         let group = query.group.filter(|_| query.user.is_none());
         let of_user = user.into_iter().flat_map(|user| self.history.of_user(user));
         of_user.chain(group.into_iter().flat_map(|group| self.history.of_group(group)))
+    }
+
+    /// Gives the token of the request id that an event echoes.
+    pub fn request_reader(&self) -> impl Fn(&Event) -> Option<Token> + '_ {
+        let column = self.contexts.get(self.declared.spelling(Scope::Event, REQUEST_ID).unwrap_or(REQUEST_ID));
+        move |event| Some(column.at(event.row(Scope::Event), Time::MAX).words().first()?.token())
     }
 
     /// A view of the dataset as it stood just before `moment`.

@@ -17,6 +17,7 @@ pub enum Change {
     Attributes,
     Schema,
     Models,
+    Documents,
 }
 
 /// The tables that give text a dense index.

@@ -3,6 +3,7 @@
 mod catalog;
 mod events;
 mod models;
+mod replies;
 
 use std::path::Path;
 

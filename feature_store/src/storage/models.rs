@@ -12,12 +12,12 @@ use crate::{Error, Result, Time};
 const CHUNK_BYTES: usize = 4 << 20;
 
 impl Store {
-    /// Stores the next version of a model, and makes it the one that serves.
-    pub fn add_model(&self, name: &str, created: Time, card: &str, bytes: &[u8]) -> Result<Version> {
-        let sql = "INSERT INTO model_names VALUES (?, 1, 1)
-                   ON CONFLICT DO UPDATE SET last_version = last_version + 1, serving = last_version + 1
+    /// Stores the next version of a model. It serves if `promote`, or if no other does.
+    pub fn add_model(&self, name: &str, created: Time, card: &str, bytes: &[u8], promote: bool) -> Result<Version> {
+        let sql = "INSERT INTO model_names VALUES (?1, 1, 1)
+                   ON CONFLICT DO UPDATE SET last_version = last_version + 1, serving = iif(?2 OR serving IS NULL, last_version + 1, serving)
                    RETURNING last_version";
-        let version: u32 = self.select_one(sql, [name], |row| row.get(0))?;
+        let version: u32 = self.select_one(sql, params![name, promote], |row| row.get(0))?;
         let model = params![name, version, created.0, card, bytes.len() as i64];
         self.execute("INSERT INTO models VALUES (?, ?, ?, ?, ?)", model)?;
         for (part, data) in bytes.chunks(CHUNK_BYTES).enumerate() {
@@ -32,6 +32,26 @@ impl Store {
         self.execute("UPDATE model_names SET serving = NULL WHERE name = ?", [name])?;
         self.execute("DELETE FROM model_chunks WHERE name = ?", [name])?;
         self.execute("DELETE FROM models WHERE name = ?", [name])
+    }
+
+    /// Returns whether there is such a version.
+    pub fn promote(&self, name: &str, Version(version): Version) -> Result<bool> {
+        let sql = "UPDATE model_names SET serving = ?2 WHERE name = ?1 AND EXISTS (SELECT 1 FROM models WHERE name = ?1 AND version = ?2)";
+        Ok(self.execute(sql, params![name, version])? > 0)
+    }
+
+    /// Returns whether it was deleted, which the one that serves never is.
+    pub fn delete_version(&self, name: &str, Version(version): Version) -> Result<bool> {
+        let idle = "name = ?1 AND version = ?2 AND version IS NOT (SELECT serving FROM model_names WHERE name = ?1)";
+        self.execute(&format!("DELETE FROM model_chunks WHERE {idle}"), params![name, version])?;
+        Ok(self.execute(&format!("DELETE FROM models WHERE {idle}"), params![name, version])? > 0)
+    }
+
+    /// When the model's latest job was queued.
+    pub fn last_job(&self, model: &str) -> Result<Option<Time>> {
+        self.select_one("SELECT max(created) FROM jobs WHERE model = ?", [model], |row| {
+            Ok(row.get::<_, Option<i64>>(0)?.map(Time))
+        })
     }
 
     pub fn serving(&self) -> Result<BTreeMap<String, Version>> {

@@ -70,6 +70,34 @@ CREATE TABLE jobs (
     finished INTEGER
 );
 
+CREATE TABLE documents (kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, name));
+
+CREATE TABLE replies (
+    idx INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    time INTEGER NOT NULL,
+    expires INTEGER NOT NULL,
+    writer INTEGER NOT NULL,
+    user TEXT,
+    "group" TEXT,
+    placement TEXT NOT NULL,
+    experiment TEXT,
+    arm INTEGER NOT NULL,
+    model TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    context TEXT NOT NULL,
+    history TEXT NOT NULL,
+    cart TEXT NOT NULL,
+    items TEXT NOT NULL
+);
+CREATE INDEX replies_by_expiry ON replies (expires);
+
+CREATE VIEW impression_log AS
+SELECT r.id AS request_id, r.time, r.user, r.placement, r.experiment, r.arm, r.model, r.version, i.id AS item,
+    shown.value ->> 'position' AS position, shown.value ->> 'propensity' AS propensity
+FROM replies r, json_each(r.items) shown
+JOIN items i ON i.idx = shown.value ->> 'item';
+
 CREATE VIEW event_log AS
 SELECT e.idx, e.id, t.id AS type, u.id AS user, i.id AS item, e.time, e.value, g.id AS "group", c.fields AS context
 FROM events e

@@ -12,7 +12,7 @@ const DRAWS: usize = 1_000;
 
 /// For each series, which has a figure for each query, its mean with a 95% interval. All get the same draws.
 /// `units` numbers each query's user.
-pub fn intervals(series: &[Vec<f64>], units: &[usize], seed: u64) -> Vec<Interval> {
+pub(super) fn intervals(series: &[Vec<f64>], units: &[usize], seed: u64) -> Vec<Interval> {
     let (count, width) = (units.iter().max().map_or(0, |last| last + 1), series.len() + 1);
     // For each unit: its sum in each series, and then its number of queries.
     let mut sums = vec![0.0; count * width];

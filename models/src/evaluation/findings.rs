@@ -40,6 +40,14 @@ pub struct Interval {
     pub high: f64,
 }
 
+impl Interval {
+    /// Of an estimate that is about normal.
+    pub fn normal(value: f64, variance: f64) -> Self {
+        let reach = 1.96 * variance.max(0.0).sqrt();
+        Self { value, low: value - reach, high: value + reach }
+    }
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Slice {
     pub dimension: String,

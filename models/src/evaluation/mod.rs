@@ -4,6 +4,7 @@ mod baseline;
 mod bootstrap;
 mod cases;
 mod catalogue;
+mod challenge;
 mod checks;
 mod control;
 mod diagnosis;
@@ -19,8 +20,8 @@ mod stress;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use bootstrap::intervals;
 pub use cases::{Answer, Case};
+pub use challenge::{Champion, challenge};
 pub use checks::{DataCheck, MinCounts};
 pub use findings::{Evaluation, Interval, Sample};
 use findings::{Slice, Standing};
@@ -163,10 +164,7 @@ impl<'a> Study<'a> {
         let (mut view, left) = filtered.unzip();
         if let Some(Propensity::Column(name)) = &self.propensity {
             let declared = Arc::make_mut(&mut view.get_or_insert_with(|| self.whole.snapshot.without([])).declared);
-            let fields = declared.fields.get_mut(&Scope::Event).into_iter().flatten();
-            fields
-                .filter(|(own, _)| own.eq_ignore_ascii_case(name))
-                .for_each(|(_, field)| field.role = Some(Role::Ignored));
+            declared.set_role(Scope::Event, name, Role::Ignored);
         }
         let whole = view.map_or(Ok(self.whole.clone()), |view| self.whole.on(view))?;
         Ok((whole, data, both(left.map(Arc::new), self.among.clone())))

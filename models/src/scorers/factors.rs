@@ -1,10 +1,11 @@
 //! Scores that are the dot product of a request's vector with an item's.
 //!
 //! Items are kept in order of length. No item can score more than the two lengths' product, so an exact search stops
-//! at the first one that is too short to enter the list.
+//! at the first one that is too short to enter the list. A request takes whichever is cheapest of that search, scoring
+//! just its eligible items, and a [`Graph`] if the model has one.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Par};
@@ -13,11 +14,12 @@ use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Sc
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::graph::Graph;
 use super::{Embeddings, Following, Overlay};
 use crate::interactions::Trained;
 use crate::maths::simd::{self, dot_product, kernel};
 use crate::maths::{Dense, as_matrix, as_matrix_mut};
-use crate::{Opinion, Retrieval, Scorer, Serving};
+use crate::{Opinion, Progress, Retrieval, Scorer, Serving};
 
 /// Items scored at a time. With a batch's vectors, they and their scores stay in the cache.
 const TILE: usize = 512;
@@ -25,6 +27,13 @@ const TILE: usize = 512;
 const BATCH: usize = 6;
 /// Rounding may put a matrix product's score this share of the lengths' product below the plain one.
 const SLACK: f32 = 1e-5;
+/// After this many tiles, the list so far shows how much of an exact search is left.
+const FIRST_TILES: usize = 8;
+/// A graph is built if one request in twenty would multiply more numbers than this, which takes half a millisecond.
+const AFFORDABLE: usize = 4 << 20;
+const PROBES: usize = 200;
+/// The share of the exact top 10 that a graph must find to be used.
+const RECALL: f64 = 0.99;
 
 /// The vectors of a model.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -95,8 +104,11 @@ pub(crate) struct FactorScorer<E> {
     pub(super) embedder: E,
     /// Longest first.
     order: Vec<(ItemIx, f32)>,
+    /// Where each item is in that order.
+    places: Vec<u32>,
     /// The vectors of items that are newer than the model. One that has none is empty.
     late: Following<Vec<f32>>,
+    graph: OnceLock<Graph>,
 }
 
 impl<E: Embedder> FactorScorer<E> {
@@ -105,7 +117,9 @@ impl<E: Embedder> FactorScorer<E> {
         let length = |n| (ItemIx::new(n), dot_product(items.row(n), items.row(n)).sqrt());
         let mut order: Vec<_> = (0..items.rows()).into_par_iter().map(length).collect();
         order.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
-        Serving::Scorer(Box::new(Self { embedder, order, late: Following::default() }))
+        let mut places = vec![0; order.len()];
+        (0..).zip(&order).for_each(|(place, (item, _))| places[item.get()] = place);
+        Serving::Scorer(Box::new(Self { embedder, order, places, late: Following::default(), graph: OnceLock::new() }))
     }
 
     /// `None` is a vector of zeros.
@@ -183,17 +197,91 @@ impl<E: Embedder> Opinion for Taste<'_, E> {
 }
 
 impl<E: Embedder> FactorScorer<E> {
+    /// How many items are long enough to enter the list as it stands.
+    fn reach(&self, search: &Search<'_>) -> usize {
+        self.order.partition_point(|(_, length)| search.length * length * (1.0 + SLACK) >= search.best.floor())
+    }
+
+    /// Ends a search that has read the first `read` items in a cheaper way than reading on, if there is one.
+    fn take_shortcut(&self, search: &mut Search<'_>, read: usize, graph: Option<&Graph>) -> bool {
+        let (items, left) = (&self.embedder.factors().items, self.reach(search).saturating_sub(read));
+        if left < FIRST_TILES * TILE {
+            return false;
+        }
+        let (eligible, k) = (search.eligible.len(), search.best.k());
+        // Passing over an item that is not eligible costs about a twentieth of scoring one.
+        let reading_on = left / 20 + left * eligible.min(self.order.len()) / self.order.len();
+        let graph = graph.filter(|graph| graph.cost(k, eligible) < reading_on.min(eligible));
+        let found = graph.and_then(|graph| graph.candidates(&search.vector, search.eligible, k));
+        let Some(found) = found.or_else(|| (eligible < reading_on).then(|| search.eligible.iter().collect())) else {
+            return false;
+        };
+        let is_unread = |item: &ItemIx| self.places.get(item.get()).is_some_and(|&place| place as usize >= read);
+        let unread = found.into_iter().filter(is_unread).map(|item| (item, 0.0)).collect_vec();
+        scan(items, &unread, &search.vector, search.eligible, &mut search.best);
+        true
+    }
+
+    /// The exact top 10 of some users, and whether finding those takes too long.
+    fn probe<'a>(&'a self, everything: &'a ItemSet) -> (Vec<(&'a [f32], Vec<Scored>)>, bool) {
+        let Factors { users, items, typical, .. } = self.embedder.factors();
+        let known = (0..users.rows()).map(|n| users.row(n)).filter(|vector| vector.iter().any(|value| *value != 0.0));
+        let vectors = known.step_by(users.rows().div_ceil(PROBES).max(1)).chain([&typical[..]]).collect_vec();
+        let mut searches = vectors.iter().map(|&vector| Search::new(vector.into(), everything, 10)).collect_vec();
+        self.search_trained(&mut searches, None);
+        let slow = searches.iter().filter(|search| self.reach(search) * items.width() > AFFORDABLE).count();
+        let lists = searches.into_iter().map(|search| search.best.into_sorted());
+        (vectors.iter().copied().zip(lists).collect(), 20 * slow > vectors.len())
+    }
+
+    /// A graph with the least breadth that reaches [`RECALL`], if the model needs one and one does.
+    fn build_graph(&self, progress: &Progress) -> Result<Option<Graph>> {
+        let (items, everything) = (&self.embedder.factors().items, ItemSet::all(self.order.len()));
+        if items.values().len() <= AFFORDABLE {
+            return Ok(None);
+        }
+        let (probes, is_slow) = self.probe(&everything);
+        if !is_slow {
+            return Ok(None);
+        }
+        let mut graph = Graph::build(items, &self.order, progress)?;
+        for breadth in [64, 96, 128, 192, 256, 384, 512, 768, 1_024, 2_048] {
+            graph.breadth = breadth;
+            let mut searches = probes.iter().map(|(vector, _)| Search::new((*vector).into(), &everything, 10)).collect_vec();
+            self.search_trained(&mut searches, Some(&graph));
+            let found = searches.into_iter().zip(&probes).map(|(search, (_, exact))| {
+                search.best.into_sorted().iter().filter(|one| exact.last().is_some_and(|last| one.score >= last.score)).count()
+            });
+            if found.sum::<usize>() as f64 >= RECALL * (10 * probes.len()) as f64 {
+                return Ok(Some(graph));
+            }
+        }
+        Ok(None)
+    }
+
     fn search(&self, snapshot: &Arc<Snapshot>, mut searches: Vec<Search<'_>>) -> Vec<Vec<Scored>> {
-        let (items, late) = (&self.embedder.factors().items, self.late_items(snapshot));
+        let late = self.late_items(snapshot);
         for Search { vector, eligible, best, .. } in &mut searches {
             for (&item, own) in late.iter().filter(|(item, _)| eligible.contains(**item)) {
                 best.offer(item, if own.is_empty() { 0.0 } else { dot_product(vector, own) });
             }
         }
+        self.search_trained(&mut searches, self.graph.get());
+        searches.into_iter().map(|search| search.best.into_sorted()).collect()
+    }
+
+    fn search_trained(&self, searches: &mut [Search<'_>], graph: Option<&Graph>) {
+        let items = &self.embedder.factors().items;
         let (width, mut open) = (items.width(), searches.iter_mut().collect_vec());
         let [mut vectors, mut tile_rows, mut scores] = [const { Vec::new() }; 3];
-        for tile in self.order.chunks(TILE) {
+        for (n, tile) in self.order.chunks(TILE).enumerate() {
             open.retain(|search| search.length * tile[0].1 * (1.0 + SLACK) >= search.best.floor());
+            if n == FIRST_TILES {
+                open.retain_mut(|search| !self.take_shortcut(search, n * TILE, graph));
+            }
+            if open.is_empty() {
+                break;
+            }
             if open.len() < BATCH {
                 open.iter_mut().for_each(|search| scan(items, tile, &search.vector, search.eligible, &mut search.best));
                 continue;
@@ -223,7 +311,6 @@ impl<E: Embedder> FactorScorer<E> {
                 );
             }
         }
-        searches.into_iter().map(|search| search.best.into_sorted()).collect()
     }
 }
 
@@ -237,6 +324,10 @@ impl<E: Embedder> Scorer for FactorScorer<E> {
             .iter()
             .map(|one| Ok(Search::new(self.embedder.request(snapshot, one.query)?, one.eligible, one.k)));
         Ok(self.search(snapshot, searches.collect::<Result<_>>()?))
+    }
+
+    fn accelerate(&self, progress: &Progress) -> Result<bool> {
+        Ok(self.build_graph(progress)?.is_some_and(|graph| self.graph.set(graph).is_ok()))
     }
 
     fn rates(&self) -> bool {

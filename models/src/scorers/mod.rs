@@ -2,6 +2,7 @@
 
 mod factors;
 mod following;
+mod graph;
 mod similarity;
 mod votes;
 mod weights;

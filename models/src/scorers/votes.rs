@@ -78,6 +78,10 @@ impl<V: Voting> Scorer for VoteScorer<V> {
         self.voting.bundles()
     }
 
+    fn pads(&self) -> bool {
+        self.voting.popularity().is_some()
+    }
+
     fn repeats(&self) -> bool {
         V::REPEATS
     }

@@ -14,9 +14,11 @@ static GENRE_DATA: LazyLock<Planted> = LazyLock::new(Planted::genres);
 static RANKERS: LazyLock<Vec<(&Entry, Model)>> =
     LazyLock::new(|| rankers().map(|entry| (entry, GENRE_DATA.fit(entry, json!({})))).collect());
 
-/// Those that never pad their lists are held to their own planted answers, in `baskets`.
+/// Those that never pad their lists are held to their own planted answers, in `baskets`. `outcomes` needs impressions.
 fn rankers() -> impl Iterator<Item = &'static Entry> {
-    ALGORITHMS.iter().filter(|entry| entry.capabilities.ranks && !entry.capabilities.selective)
+    ALGORITHMS
+        .iter()
+        .filter(|entry| entry.capabilities.ranks && !entry.capabilities.selective && entry.name != "outcomes")
 }
 
 #[test]
@@ -104,7 +106,11 @@ fn the_same_seed_gives_the_same_model_on_any_number_of_threads() {
     for entry in ALGORITHMS {
         let [one, three] = [1, 3].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            let data = if entry.capabilities.selective { &*crate::baskets::SHOP } else { &*GENRE_DATA };
+            let data = match entry.name {
+                "outcomes" => &*crate::outcomes::FEED,
+                _ if entry.capabilities.selective => &*crate::baskets::SHOP,
+                _ => &*GENRE_DATA,
+            };
             pool.install(|| data.try_fit(entry, json!({"seed": 5})).unwrap().0.to_bytes().unwrap())
         });
         assert!(one == three, "{}", entry.name);

@@ -74,9 +74,9 @@ fn shop(shuffled: bool) -> Planted {
 #[test]
 fn with_items_shuffled_no_model_beats_popular_under_any_split() {
     let (shuffled, real) = (shop(true), shop(false));
-    let rivals = ALGORITHMS
-        .iter()
-        .filter(|entry| entry.capabilities.ranks && !["segment", "random", "popular"].contains(&entry.name));
+    let rivals = ALGORITHMS.iter().filter(|entry| {
+        entry.capabilities.ranks && !["segment", "random", "popular", "outcomes"].contains(&entry.name)
+    });
     let names = ["popular"].into_iter().chain(rivals.map(|entry| entry.name)).collect_vec();
     for split in Split::iter() {
         for rival in &evaluate(&shuffled, &names, &[split], |_| {}).results[1..] {

@@ -7,5 +7,6 @@ mod collaborative;
 mod content;
 mod contract;
 mod evaluation;
+mod outcomes;
 mod planted;
 mod segments;

@@ -88,7 +88,7 @@ impl Planted {
         match self.try_fit(entry, serde_json::json!({})) {
             Ok((stored, _)) => Some(stored.load().unwrap()),
             Err(error)
-                if ["`group` column", "`title`", "no attribute"]
+                if ["`group` column", "`title`", "no attribute", "`type` column"]
                     .iter()
                     .any(|part| error.to_string().contains(part)) =>
             {

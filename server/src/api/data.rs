@@ -5,6 +5,7 @@ use kindred_feature_store::records::EventSelector;
 use kindred_feature_store::{Error, Result, Side, Snapshot, Time};
 use kindred_proto::v1;
 use kindred_proto::v1::data_service_server::DataService;
+use kindred_proto::v1::merge_guest_request::Guest;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -69,6 +70,20 @@ impl DataService for Api {
             let selectors: Vec<_> = r.selectors.into_iter().map(entities::selector).collect();
             Ok(v1::DeleteEventsResponse {
                 deleted: host.dataset(&r.dataset)?.dataset.delete_events(&selectors)? as u32,
+            })
+        })
+        .await
+    }
+
+    async fn merge_guest(&self, request: Request<v1::MergeGuestRequest>) -> Reply<v1::MergeGuestResponse> {
+        self.unary(request, |host, r| {
+            let guest = match r.guest {
+                Some(Guest::GuestUser(user)) => EventSelector { user: Some(user), ..EventSelector::default() },
+                Some(Guest::GuestGroup(group)) => EventSelector { group: Some(group), ..EventSelector::default() },
+                None => EventSelector::default(),
+            };
+            Ok(v1::MergeGuestResponse {
+                events: host.dataset(&r.dataset)?.dataset.merge_events(&guest, r.user)? as u32,
             })
         })
         .await

@@ -1,7 +1,7 @@
 //! What the calls for events, users and items share.
 
-use kindred_feature_store::records::{Edit, EntityRecord, EventRecord, EventSelector};
-use kindred_feature_store::{Entities, Error, Index, Place, Result, Side, Time};
+use kindred_feature_store::records::{Edit, EntityRecord, EventRecord, EventSelector, REQUEST_ID};
+use kindred_feature_store::{Entities, Error, Index, Place, Result, Side, Time, Value};
 use kindred_proto::v1;
 
 use crate::host::Host;
@@ -16,6 +16,8 @@ pub fn edit_of(patch: bool) -> Edit {
 
 pub fn events(messages: Vec<v1::Event>) -> Result<Vec<EventRecord>> {
     let convert = |event: v1::Event| {
+        let mut context = wire::record("context", event.context)?;
+        context.extend(given(&event.request_id).map(|id| (REQUEST_ID.into(), Value::text(id))));
         Ok(EventRecord {
             id: given(event.id),
             kind: given(event.r#type),
@@ -24,7 +26,7 @@ pub fn events(messages: Vec<v1::Event>) -> Result<Vec<EventRecord>> {
             group: given(event.group),
             time: wire::time("time", event.time)?,
             value: event.value,
-            context: wire::record("context", event.context)?,
+            context,
         })
     };
     each("events", messages, convert)
@@ -35,8 +37,9 @@ fn each<M, T>(place: &str, messages: Vec<M>, convert: impl Fn(M) -> Result<T>) -
     messages.into_iter().enumerate().map(placed).collect()
 }
 
-pub fn event_message(event: EventRecord) -> v1::Event {
+pub fn event_message(mut event: EventRecord) -> v1::Event {
     v1::Event {
+        request_id: event.context.remove(REQUEST_ID).unwrap_or_default().to_string(),
         id: event.id.unwrap_or_default(),
         r#type: event.kind.unwrap_or_default(),
         user: event.user.unwrap_or_default(),

@@ -112,14 +112,15 @@ fn evaluate(host: &Host, mut request: EvaluateRequest, progress: Progress) -> Re
     for label in &request.against {
         entrants.push(finder.rival(label, &entrants[0].recipe)?);
     }
-    let whole = entrants[0].recipe.training(snapshot.clone(), progress)?;
+    let replies = &hosted.latest_replies()?;
+    let whole = entrants[0].recipe.training(snapshot.clone(), replies, progress)?;
     let task = entrants[0].recipe.algorithm()?.task(&whole)?;
     if request.blind_sheet && task == Task::Value {
         return Err(Error::invalid("blind_sheet", "needs models that rank"));
     }
     let fits = entrants
         .iter()
-        .map(|entrant| move |view, progress| -> Result<Model> { entrant.recipe.ready(view, progress) })
+        .map(|entrant| move |view, progress| -> Result<Model> { entrant.recipe.ready(view, replies, progress) })
         .collect_vec();
     let contenders = entrants.iter().zip(&fits).map(|(entrant, fit)| Contender {
         name: entrant.name.clone(),

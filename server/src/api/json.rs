@@ -37,13 +37,13 @@ pub fn to_json<M: Message + prost::Name>(message: &M) -> anyhow::Result<serde_js
 }
 
 /// The message whose fields `value` has, under the same names.
-pub(super) fn from_fields<M: Message + prost::Name + Default>(
+pub fn from_fields<M: Message + prost::Name + Default>(
     value: &impl serde::Serialize,
 ) -> kindred_feature_store::Result<M> {
     let convert = || -> anyhow::Result<M> {
         Ok(DynamicMessage::deserialize(descriptor::<M>()?, serde_json::to_value(value)?)?.transcode_to()?)
     };
-    convert().map_err(|error| kindred_feature_store::Error::Storage(error.to_string()))
+    convert().map_err(|error| kindred_feature_store::Error::invalid(M::NAME, error))
 }
 
 pub(super) async fn transcode(request: Request, grpc: Next) -> Response {

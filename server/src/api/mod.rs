@@ -5,6 +5,7 @@ mod entities;
 mod evaluation;
 mod json;
 mod models;
+mod placements;
 mod recommendations;
 mod schema;
 mod segments;
@@ -13,11 +14,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures::Stream;
-pub use json::to_json;
+pub use json::{from_fields, to_json};
 use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::data_service_server::DataServiceServer;
 use kindred_proto::v1::evaluation_service_server::EvaluationServiceServer;
 use kindred_proto::v1::model_service_server::ModelServiceServer;
+use kindred_proto::v1::placement_service_server::PlacementServiceServer;
 use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
 use kindred_proto::v1::segment_service_server::SegmentServiceServer;
 use tokio::net::TcpListener;
@@ -59,6 +61,19 @@ impl Api {
         done.map_err(|error| Status::internal(error.to_string()))?.map_err(status)
     }
 
+    /// Streams the pages that `open` gives by number, working on each only when the one before has been taken.
+    async fn pages<T: Send + 'static, P: Fn(usize) -> Result<Option<T>> + Send + Sync + 'static>(
+        &self,
+        open: impl FnOnce(&Arc<Host>) -> Result<P> + Send + 'static,
+    ) -> Reply<Replies<T>> {
+        let (api, page) = (self.clone(), Arc::new(self.blocking(open).await?));
+        let pages = futures::stream::try_unfold(0, move |n| {
+            let (api, page) = (api.clone(), page.clone());
+            async move { Ok(api.blocking(move |_| page(n)).await?.map(|message| (message, n + 1))) }
+        });
+        Ok(Response::new(Box::pin(pages)))
+    }
+
     async fn unary<Q: Send + 'static, A: Send + 'static>(
         &self,
         request: Request<Q>,
@@ -74,6 +89,7 @@ pub fn services(host: Arc<Host>) -> Routes {
     Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(EvaluationServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(PlacementServiceServer::new(api.clone()))
         .add_service(SegmentServiceServer::new(api.clone()))
         .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
 }
@@ -81,12 +97,14 @@ pub fn services(host: Arc<Host>) -> Routes {
 /// Answers gRPC, with health and reflection, and JSON, until `stop`. Calls in progress then get a moment to finish.
 pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+    const UPKEEP: std::time::Duration = std::time::Duration::from_millis(200);
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<DataServiceServer<Api>>().await;
     health.set_serving::<ModelServiceServer<Api>>().await;
     health.set_serving::<RecommendationServiceServer<Api>>().await;
     health.set_serving::<SegmentServiceServer<Api>>().await;
     health.set_serving::<EvaluationServiceServer<Api>>().await;
+    health.set_serving::<PlacementServiceServer<Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(kindred_proto::DESCRIPTORS)
@@ -107,8 +125,21 @@ pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Out
         stopping.send(()).ok();
         tokio::time::sleep(GRACE).await;
     };
-    tokio::select! {
-        served = server => Ok(served?),
+    let keep_up = async |trains| {
+        let host = host.clone();
+        tokio::task::spawn_blocking(move || host.keep_up(trains)).await.ok();
+    };
+    let upkeep = async {
+        for round in 0u64.. {
+            tokio::time::sleep(UPKEEP).await;
+            keep_up(round.is_multiple_of(5)).await;
+        }
+    };
+    let served = tokio::select! {
+        served = server => served,
         () = grace => Ok(()),
-    }
+        () = upkeep => Ok(()),
+    };
+    keep_up(false).await;
+    Ok(served?)
 }

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kindred_feature_store::records::{JobId, JobState, ModelRecord};
-use kindred_feature_store::{Dictionary, Error, Index, Result, Snapshot};
+use kindred_feature_store::records::{DocumentKind, JobId, JobState, ModelRecord, Version};
+use kindred_feature_store::{Dictionary, Error, Index, Place, Result, Snapshot};
 use kindred_models::registry::{self, Entry};
 use kindred_models::{Progress, Task, TrainingRows};
 use kindred_proto::v1;
@@ -11,7 +11,7 @@ use kindred_proto::v1::model_service_server::ModelService;
 use tonic::{Request, Response, Status};
 
 use super::{Api, Replies, Reply, status};
-use crate::host::{Card, Host, Hosted, JobView, Recipe, check_model_name};
+use crate::host::{Card, Host, Hosted, JobView, Promotion, Recipe, body, check_name};
 use crate::wire;
 
 const LISTED_JOBS: usize = 100;
@@ -49,7 +49,7 @@ fn job(host: &Host, hosted: &Hosted, id: JobId) -> Result<JobView> {
 }
 
 fn model_message(record: ModelRecord, catalog: &Snapshot) -> Result<v1::Model> {
-    let Card { recipe, task, report } = Card::of(&record)?;
+    let Card { recipe, task, report, .. } = Card::of(&record)?;
     Ok(v1::Model {
         serving: catalog.serving.get(&record.name) == Some(&record.version),
         name: record.name,
@@ -124,14 +124,19 @@ impl Api {
 impl ModelService for Api {
     async fn train(&self, request: Request<v1::TrainRequest>) -> Reply<v1::TrainResponse> {
         self.unary(request, |host, r| {
-            check_model_name(&r.model)?;
+            check_name("model", &r.model)?;
+            let promotion = match r.promotion() {
+                v1::Promotion::Unspecified => Promotion::Always,
+                v1::Promotion::IfNotWorse => Promotion::IfNotWorse,
+                v1::Promotion::Never => Promotion::Never,
+            };
             let hosted = host.dataset(&r.dataset)?;
             let snapshot = hosted.dataset.snapshot()?;
             let recipe = Recipe::new(r.recipe.unwrap_or_default(), &snapshot)?;
             if snapshot.history.is_empty() && recipe.algorithm()?.needs_events {
                 return Err(Error::Precondition("the dataset has no events to train on: import some first".into()));
             }
-            Ok(v1::TrainResponse { job: Some(job_message(host.train(hosted, r.model, recipe)?.into())) })
+            Ok(v1::TrainResponse { job: Some(job_message(host.train(hosted, r.model, recipe, promotion)?.into())) })
         })
         .await
     }
@@ -218,6 +223,47 @@ impl ModelService for Api {
         .await
     }
 
+    async fn promote_model(&self, request: Request<v1::PromoteModelRequest>) -> Reply<v1::PromoteModelResponse> {
+        self.unary(request, |host, r| {
+            let version = host.dataset(&r.dataset)?.promote(&r.model, (r.version > 0).then_some(Version(r.version)))?;
+            Ok(v1::PromoteModelResponse { version: version.0 })
+        })
+        .await
+    }
+
+    async fn prune_model(&self, request: Request<v1::PruneModelRequest>) -> Reply<v1::PruneModelResponse> {
+        self.unary(request, |host, r| {
+            let deleted = host.dataset(&r.dataset)?.prune(&r.model, r.keep.unwrap_or(3) as usize)?;
+            Ok(v1::PruneModelResponse { deleted: deleted.into_iter().map(|version| version.0).collect() })
+        })
+        .await
+    }
+
+    async fn set_schedule(&self, request: Request<v1::SetScheduleRequest>) -> Reply<v1::SetScheduleResponse> {
+        self.unary(request, |host, r| {
+            let (hosted, schedule) = (host.dataset(&r.dataset)?, r.schedule.unwrap_or_default());
+            let ends = schedule.every.is_empty();
+            if !ends {
+                schedule.every.parse::<kindred_feature_store::Duration>().at("every")?;
+                hosted.model_record(&schedule.model, 0)?;
+            }
+            hosted.dataset.set_document(DocumentKind::Schedule, schedule.model.clone(), move |_| {
+                if ends { Ok(None) } else { body(&schedule) }
+            })?;
+            Ok(v1::SetScheduleResponse {})
+        })
+        .await
+    }
+
+    async fn list_schedules(&self, request: Request<v1::ListSchedulesRequest>) -> Reply<v1::ListSchedulesResponse> {
+        self.unary(request, |host, r| {
+            Ok(v1::ListSchedulesResponse {
+                schedules: super::placements::configured(host, &r.dataset)?.1.schedules.values().cloned().collect(),
+            })
+        })
+        .await
+    }
+
     async fn list_algorithms(&self, _: Request<v1::ListAlgorithmsRequest>) -> Reply<v1::ListAlgorithmsResponse> {
         Ok(Response::new(v1::ListAlgorithmsResponse {
             algorithms: registry::ALGORITHMS.iter().map(algorithm_message).collect(),
@@ -238,13 +284,12 @@ impl ModelService for Api {
                 Some(name) => Card::of(&hosted.model_record(name, 0)?)?.recipe,
                 None => Recipe::new(r.recipe.unwrap_or_default(), &snapshot)?,
             };
-            Ok((recipe, snapshot))
+            Ok((recipe, hosted))
         });
-        let ((recipe, snapshot), progress) = (found.await?, Progress::default());
+        let ((recipe, hosted), progress) = (found.await?, Progress::default());
         let messages = self.host.jobs.in_turn(progress.clone(), move || {
-            let rows =
-                recipe.algorithm()?.training_rows(&recipe.settings, &recipe.training(snapshot.clone(), progress)?)?;
-            Ok(row_messages(rows, snapshot))
+            let training = recipe.current_training(&hosted, progress)?;
+            Ok(row_messages(recipe.algorithm()?.training_rows(&recipe.settings, &training)?, training.snapshot))
         });
         Ok(Response::new(futures::stream::iter(messages.await.map_err(status)?.map(Ok)).boxed()))
     }

@@ -73,13 +73,16 @@ impl RecommendationService for Api {
     type ExportVectorsStream = Replies<v1::ExportVectorsResponse>;
 
     async fn export_vectors(&self, request: Request<v1::ExportVectorsRequest>) -> Reply<Self::ExportVectorsStream> {
-        let (api, page) = (self.clone(), self.blocking(|host| pipeline::vectors(host, request.into_inner())).await?);
-        let page = std::sync::Arc::new(page);
-        let pages = futures::stream::try_unfold(0, move |n| {
-            let (api, page) = (api.clone(), page.clone());
-            async move { Ok(api.blocking(move |_| page(n)).await?.map(|message| (message, n + 1))) }
-        });
-        Ok(Response::new(pages.boxed()))
+        self.pages(|host| pipeline::vectors(host, request.into_inner())).await
+    }
+
+    type ExportRecommendationsStream = Replies<v1::ExportRecommendationsResponse>;
+
+    async fn export_recommendations(
+        &self,
+        request: Request<v1::ExportRecommendationsRequest>,
+    ) -> Reply<Self::ExportRecommendationsStream> {
+        self.pages(|host| pipeline::everyone(host, request.into_inner().request.unwrap_or_default())).await
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {

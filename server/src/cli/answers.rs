@@ -8,7 +8,7 @@ use kindred_proto::v1::explain_request::Request;
 use kindred_proto::v1::{self, PredictRequest, RecommendRequest, ReplyInfo};
 use serde_json::json;
 
-use super::arguments::{Listing, OneQuery, Queries};
+use super::arguments::{Audience, Listing, OneQuery, Queries};
 use super::queries::{Query, QueryReader};
 use super::{Client, output};
 
@@ -54,6 +54,17 @@ impl Printer {
         }
         self.rows += 1;
         Ok(())
+    }
+
+    fn list(&mut self, label: &str, items: &[v1::ScoredItem]) -> anyhow::Result<()> {
+        items.iter().zip(1u32..).try_for_each(|(item, rank)| {
+            self.row(&[
+                Cell::Text(label),
+                Cell::Number(rank.to_string()),
+                Cell::Text(&item.id),
+                Cell::Number(item.score.to_string()),
+            ])
+        })
     }
 
     fn note(&mut self, info: Option<ReplyInfo>) {
@@ -113,11 +124,19 @@ fn labelled(status: tonic::Status, labels: &[String]) -> anyhow::Error {
     }
 }
 
-pub async fn recommend(client: &Client, arguments: Queries, listing: Listing, json: bool) -> anyhow::Result<()> {
+pub async fn recommend(
+    client: &Client,
+    arguments: Queries,
+    listing: Listing,
+    audience: Audience,
+    json: bool,
+) -> anyhow::Result<()> {
     let base = RecommendRequest {
         dataset: client.dataset.clone(),
         model: arguments.model.clone().unwrap_or_default(),
-        k: listing.k,
+        k: listing.k.unwrap_or(0),
+        placement: audience.placement.unwrap_or_default(),
+        dry_run: true,
         allow_seen: listing.allow_seen(),
         filter: listing.filter.unwrap_or_default(),
         ..RecommendRequest::default()
@@ -128,18 +147,19 @@ pub async fn recommend(client: &Client, arguments: Queries, listing: Listing, js
         return explain(client, labels, requests.into_iter().map(Request::Recommend), json).await;
     }
     let (mut printer, mut labelling) = (Printer::new(&["query", "rank", "item", "score"], json), labels.iter());
+    if audience.all_users {
+        let request = v1::ExportRecommendationsRequest { request: requests.into_iter().next() };
+        let mut pages = client.recommendations().export_recommendations(request).await?.into_inner();
+        while let Some(page) = pages.message().await? {
+            page.users.iter().try_for_each(|one| printer.list(&one.user, &one.items))?;
+        }
+        return printer.finish();
+    }
     let batches = batches(requests, |requests| v1::StreamRecommendRequest { requests });
     let mut replies = client.recommendations().stream_recommend(batches).await?.into_inner();
     while let Some(batch) = replies.message().await.map_err(|status| labelled(status, &labels))? {
         for (reply, label) in batch.responses.into_iter().zip(&mut labelling) {
-            for (item, rank) in reply.items.iter().zip(1..) {
-                printer.row(&[
-                    Cell::Text(label),
-                    Cell::Number(u32::to_string(&rank)),
-                    Cell::Text(&item.id),
-                    Cell::Number(item.score.to_string()),
-                ])?;
-            }
+            printer.list(label, &reply.items)?;
             printer.note(reply.info);
         }
     }

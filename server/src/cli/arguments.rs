@@ -63,6 +63,9 @@ pub enum Command {
     Train {
         /// The model's name
         name: String,
+        /// Whether the new version serves
+        #[arg(long, default_value = "always")]
+        promote: Promote,
         #[command(flatten)]
         recipe: Recipe,
     },
@@ -75,6 +78,8 @@ pub enum Command {
         queries: Queries,
         #[command(flatten)]
         listing: Listing,
+        #[command(flatten)]
+        audience: Audience,
     },
     /// Print a value and its 80% interval for each query, as CSV
     #[command(after_help = "Example: kindred predict --model prices --user flat-7 --time 2026-07-04")]
@@ -136,6 +141,14 @@ pub enum Command {
     },
     /// List the stored models, or describe one
     Models { name: Option<String> },
+    #[command(flatten)]
+    Lifecycle(super::lifecycle::Command),
+    /// Set what each place on a page shows
+    #[command(subcommand)]
+    Placement(super::placements::Placement),
+    /// Find out whether a change to a placement helps
+    #[command(subcommand)]
+    Experiment(super::placements::Experiment),
     /// List training jobs
     Jobs {
         /// Stop this job first
@@ -256,6 +269,33 @@ pub struct Recipe {
     pub tune: Option<String>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Promote {
+    Always,
+    IfNotWorse,
+    Never,
+}
+
+impl From<Promote> for v1::Promotion {
+    fn from(promote: Promote) -> Self {
+        match promote {
+            Promote::Always => Self::Unspecified,
+            Promote::IfNotWorse => Self::IfNotWorse,
+            Promote::Never => Self::Never,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Audience {
+    /// In place of a model: a placement, whose impressions are not logged here
+    #[arg(long, conflicts_with = "model")]
+    pub placement: Option<String>,
+    /// In place of queries: every user
+    #[arg(long, conflicts_with_all = ["queries", "user", "explain"])]
+    pub all_users: bool,
+}
+
 #[derive(Args)]
 pub struct Queries {
     /// The model [default: the only one of its kind]
@@ -301,9 +341,9 @@ pub struct OneQuery {
 #[derive(Args)]
 #[command(next_help_heading = "For rankings")]
 pub struct Listing {
-    /// The length of each list
-    #[arg(short, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
-    pub k: u32,
+    /// The length of each list [default: 10]
+    #[arg(short, value_parser = clap::value_parser!(u32).range(1..))]
+    pub k: Option<u32>,
     /// Recommend items that the user has had
     #[arg(long)]
     allow_seen: bool,

@@ -4,6 +4,7 @@ use anyhow::Context;
 use kindred_proto::v1::data_service_client::DataServiceClient;
 use kindred_proto::v1::evaluation_service_client::EvaluationServiceClient;
 use kindred_proto::v1::model_service_client::ModelServiceClient;
+use kindred_proto::v1::placement_service_client::PlacementServiceClient;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
 use kindred_proto::v1::segment_service_client::SegmentServiceClient;
 use tonic::Status;
@@ -52,6 +53,10 @@ impl Client {
 
     pub fn evaluations(&self) -> EvaluationServiceClient<Transport> {
         EvaluationServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    pub fn placements(&self) -> PlacementServiceClient<Transport> {
+        PlacementServiceClient::new(self.transport.clone()).max_decoding_message_size(usize::MAX)
     }
 
     pub fn recommendations(&self) -> RecommendationServiceClient<Transport> {

@@ -174,7 +174,7 @@ pub async fn evaluate(client: &Client, arguments: Evaluate, json: bool) -> anyho
         cases,
         min_user_events: min_counts.min_user_events,
         min_item_events: min_counts.min_item_events,
-        k: listing.k,
+        k: listing.k.unwrap_or(0),
         allow_seen: listing.allow_seen(),
         filter: listing.filter.unwrap_or_default(),
         further_k: arguments.also_k,

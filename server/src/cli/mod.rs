@@ -5,7 +5,9 @@ mod arguments;
 mod client;
 pub(crate) mod evaluate;
 pub(crate) mod import;
+mod lifecycle;
 pub(crate) mod output;
+mod placements;
 mod queries;
 mod schema;
 mod segments;
@@ -67,17 +69,22 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         Command::Import(arguments) => import::import(&client().await?, arguments, json).await,
         Command::Schema { set, reset } => schema::schema(&client().await?, set, reset, json).await,
         Command::Stats => schema::stats(&client().await?, json).await,
-        Command::Train { name, recipe } => output::reply(
+        Command::Train { name, recipe, promote } => output::reply(
             json,
-            &training::train(&client().await?, name, recipe.into()).await?,
+            &training::train(&client().await?, name, recipe.into(), promote.into()).await?,
             training::describe_model,
         ),
-        Command::Recommend { queries, listing } => answers::recommend(&client().await?, queries, listing, json).await,
+        Command::Recommend { queries, listing, audience } => {
+            answers::recommend(&client().await?, queries, listing, audience, json).await
+        }
         Command::Predict { queries, floor, ceiling } => {
             answers::predict(&client().await?, queries, floor, ceiling, json).await
         }
         Command::Similar(arguments) => vectors::similar(&client().await?, arguments, json).await,
         Command::Vectors { kind, model } => vectors::export(&client().await?, model, kind.into(), json).await,
+        Command::Placement(command) => placements::placement(&client().await?, command, json).await,
+        Command::Experiment(command) => placements::experiment(&client().await?, command, json).await,
+        Command::Lifecycle(command) => lifecycle::run(&client().await?, command, json).await,
         Command::Segments(command) => segments::run(&client().await?, command, json).await,
         Command::Evaluate(arguments) => evaluate::evaluate(&client().await?, *arguments, json).await,
         Command::Check { min_counts, event_filter } => {

@@ -26,11 +26,22 @@ impl From<Recipe> for v1::Recipe {
 }
 
 /// Waits for the job, and cancels it on Ctrl-C.
-pub async fn train(client: &Client, name: String, recipe: v1::Recipe) -> anyhow::Result<v1::Model> {
+pub async fn train(
+    client: &Client,
+    name: String,
+    recipe: v1::Recipe,
+    promotion: v1::Promotion,
+) -> anyhow::Result<v1::Model> {
     let (mut models, dataset) = (client.models(), || client.dataset.clone());
     let bar = output::bar(&name);
-    let queued =
-        models.train(v1::TrainRequest { dataset: dataset(), model: name.clone(), recipe: Some(recipe) }).await?;
+    let queued = models
+        .train(v1::TrainRequest {
+            dataset: dataset(),
+            model: name.clone(),
+            recipe: Some(recipe),
+            promotion: promotion.into(),
+        })
+        .await?;
     let mut job = queued.into_inner().job.unwrap_or_default();
     let mut updates = models.watch_job(v1::WatchJobRequest { dataset: dataset(), id: job.id }).await?.into_inner();
     let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
@@ -57,7 +68,12 @@ pub async fn model(client: &Client, model: String, version: u32) -> anyhow::Resu
 
 pub fn describe_model(model: &v1::Model) -> String {
     let algorithm = model.recipe.as_ref().map_or("", |recipe| &recipe.algorithm);
-    let mut parts = vec![format!("Model {}, version {} ({algorithm}).", model.name, model.version)];
+    let mut parts = vec![format!(
+        "Model {}, version {} ({algorithm}){}.",
+        model.name,
+        model.version,
+        if model.serving { "" } else { ", which does not serve" }
+    )];
     parts.push(output::table(
         ["Figure", "Value"],
         model.figures.iter().map(|(name, value)| [name.replace('_', " "), output::number(*value)]),

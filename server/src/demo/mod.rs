@@ -80,7 +80,7 @@ async fn prepare(client: &Client, model: &str, files: [(Scope, String); 2]) -> a
             import::send(client, options, (Box::new(Cursor::new(csv)), length)).await?;
         }
     }
-    let trained = training::train(client, model.into(), v1::Recipe::default()).await?;
+    let trained = training::train(client, model.into(), v1::Recipe::default(), v1::Promotion::Unspecified).await?;
     let seconds = trained.figures.get("seconds").copied().unwrap_or_default();
     print(format_args!("Imported {} events, and trained `{model}` with no settings in {seconds:.1} s.", stats().await?))
 }

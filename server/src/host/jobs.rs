@@ -10,7 +10,7 @@ use kindred_models::{Progress, Report};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::{Card, Host, Hosted, Lifetime, Recipe};
+use super::{Card, Host, Hosted, Lifetime, Promotion, Recipe};
 
 const QUEUED_JOBS: usize = 100;
 
@@ -63,6 +63,13 @@ impl Jobs {
         self.running.lock().get(&(hosted.name.clone(), id)).cloned()
     }
 
+    pub(super) fn is_training(&self, hosted: &Hosted, model: &str) -> bool {
+        self.running
+            .lock()
+            .iter()
+            .any(|((dataset, _), job)| *dataset == hosted.name && job.record.borrow().model == model)
+    }
+
     pub fn cancel_all(&self) {
         self.running.lock().values().for_each(|job| job.cancel());
     }
@@ -93,19 +100,34 @@ impl Jobs {
             }
         }
         let _guard = CancelOnDrop(progress);
-        let build = || rayon::ThreadPoolBuilder::new().thread_name(|n| format!("kindred-train-{n}")).build();
-        let pool = self
-            .pool
-            .get_or_init(|| build().map(Arc::new).map_err(|error| Error::Storage(error.to_string())))
-            .clone()?;
+        let pool = self.pool.get_or_init(|| background_pool("train", self.lifetime).map(Arc::new)).clone()?;
         let done = tokio::task::spawn_blocking(move || pool.install(work)).await;
         done.map_err(|error| Error::Storage(format!("the work stopped unexpectedly: {error}")))?
     }
 }
 
+pub(super) fn background_pool(purpose: &'static str, lifetime: Lifetime) -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().thread_name(move |n| format!("kindred-{purpose}-{n}"));
+    builder.start_handler(move |_| give_way(lifetime)).build().map_err(|error| Error::Storage(error.to_string()))
+}
+
+/// In a server, lets requests have the cores first. Only Linux has a priority for each thread.
+fn give_way(lifetime: Lifetime) {
+    if lifetime == Lifetime::Server {
+        #[cfg(target_os = "linux")]
+        rustix::process::nice(19).ok();
+    }
+}
+
 impl Host {
     /// Stores a job and starts it in the background. Blocks, and needs a tokio runtime.
-    pub fn train(self: &Arc<Self>, hosted: Arc<Hosted>, model: String, recipe: Recipe) -> Result<JobRecord> {
+    pub fn train(
+        self: &Arc<Self>,
+        hosted: Arc<Hosted>,
+        model: String,
+        recipe: Recipe,
+        promotion: Promotion,
+    ) -> Result<JobRecord> {
         if self.jobs.running.lock().len() >= QUEUED_JOBS {
             return Err(Error::Precondition(format!("{QUEUED_JOBS} jobs are waiting, which is the limit")));
         }
@@ -116,11 +138,17 @@ impl Host {
             cancelled: Notify::new(),
         });
         self.jobs.running.lock().insert((hosted.name.clone(), record.id), job.clone());
-        tokio::spawn(self.clone().run(hosted, job, recipe, lease));
+        tokio::spawn(self.clone().run(hosted, job, (recipe, promotion), lease));
         Ok(record)
     }
 
-    async fn run(self: Arc<Self>, hosted: Arc<Hosted>, job: Arc<Running>, recipe: Recipe, _lease: JobLease) {
+    async fn run(
+        self: Arc<Self>,
+        hosted: Arc<Hosted>,
+        job: Arc<Running>,
+        order: (Recipe, Promotion),
+        _lease: JobLease,
+    ) {
         let trained = tokio::select! {
             () = job.cancelled.notified() => Err(Error::Cancelled),
             turn = self.jobs.turn.acquire() => Ok(turn),
@@ -128,7 +156,7 @@ impl Host {
         let trained = match trained {
             Ok(_turn) => {
                 let (hosted, running, lifetime) = (hosted.clone(), job.clone(), self.jobs.lifetime);
-                self.jobs.on_pool(job.progress.clone(), move || train(&hosted, &running, recipe, lifetime)).await
+                self.jobs.on_pool(job.progress.clone(), move || train(&hosted, &running, order, lifetime)).await
             }
             Err(error) => Err(error),
         };
@@ -155,15 +183,25 @@ impl Host {
     }
 }
 
-fn train(hosted: &Hosted, job: &Running, recipe: Recipe, lifetime: Lifetime) -> Result<JobRecord> {
+fn train(
+    hosted: &Hosted,
+    job: &Running,
+    (recipe, promotion): (Recipe, Promotion),
+    lifetime: Lifetime,
+) -> Result<JobRecord> {
     let started = Instant::now();
     let queued = job.record.borrow().clone();
     let record = hosted.dataset.update_job(JobRecord { state: JobState::Running, ..queued })?;
     job.record.send_replace(record.clone());
     job.progress.report("loading", 0.0)?;
-    let training = recipe.training(hosted.dataset.snapshot()?, job.progress.part(0.0, 0.98))?;
-    let mut report = Report::default();
-    let stored = recipe.fit(&training, &mut report)?;
+    let (training, mut report) = (recipe.current_training(hosted, job.progress.part(0.0, 0.98))?, Report::default());
+    let (promotes, compared) = match promotion {
+        Promotion::IfNotWorse => {
+            (hosted.deserves_promotion(&record.model, &recipe, &training.part(0.0, 0.5), &mut report)?, 0.5)
+        }
+        other => (other == Promotion::Always, 0.0),
+    };
+    let stored = recipe.fit(&training.part(compared, 1.0), &mut report)?;
     job.progress.report("storing", 0.98)?;
     // Loaded from its stored form, which proves that form whole before it replaces the model that serves.
     let (model, bytes) = rayon::join(|| stored.load(), || stored.to_bytes());
@@ -172,9 +210,9 @@ fn train(hosted: &Hosted, job: &Running, recipe: Recipe, lifetime: Lifetime) -> 
         model.prepare(&hosted.dataset.snapshot()?)?;
     }
     report.figures.insert("seconds".into(), started.elapsed().as_secs_f64());
-    let card = Card { recipe, task: model.task(), report }.to_json()?;
+    let card = Card { recipe, task: model.task(), report, events_end: training.snapshot.history.end() }.to_json()?;
     job.progress.check()?;
-    let record = hosted.dataset.complete_job(record, card, bytes?)?;
+    let record = hosted.dataset.complete_job(record, card, bytes?, promotes)?;
     if let Some(version) = record.version.filter(|_| lifetime == Lifetime::Server) {
         hosted.adopt(&record.model, version, model)?;
     }

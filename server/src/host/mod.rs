@@ -1,6 +1,10 @@
 //! The datasets of one data folder, with their loaded models and running jobs.
 
+mod documents;
+mod indexing;
 mod jobs;
+mod lifecycle;
+mod log;
 mod models;
 mod recipe;
 
@@ -8,9 +12,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use documents::{Configuration, body};
 pub use jobs::{JobView, Jobs};
 use kindred_feature_store::filter::FilterCache;
 use kindred_feature_store::{Dataset, Error, Result};
+pub use lifecycle::Promotion;
 pub use models::{Models, Served};
 use parking_lot::{Mutex, RwLock};
 pub use recipe::{Card, Recipe};
@@ -25,6 +31,8 @@ pub struct Hosted {
     pub dataset: Dataset,
     pub models: Models,
     pub filters: FilterCache,
+    pub log: log::Log,
+    configuration: RwLock<Arc<Configuration>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,12 +48,13 @@ pub struct Host {
     open: RwLock<BTreeMap<String, Arc<Hosted>>>,
     opening: Mutex<()>,
     pub jobs: Jobs,
+    indexer: indexing::Indexer,
 }
 
 impl Host {
     pub fn new(folder: PathBuf, lifetime: Lifetime) -> Result<Arc<Self>> {
         std::fs::create_dir_all(&folder).map_err(|error| Error::Storage(format!("{}: {error}", folder.display())))?;
-        let host = Self { folder, open: RwLock::default(), opening: Mutex::default(), jobs: Jobs::new(lifetime) };
+        let host = Self { folder, open: RwLock::default(), opening: Mutex::default(), jobs: Jobs::new(lifetime), indexer: Default::default() };
         if lifetime == Lifetime::Server {
             for name in host.names()? {
                 if let Err(error) = host.dataset(&name).and_then(|hosted| hosted.load_serving_models()) {
@@ -100,8 +109,14 @@ impl Host {
             return Err(Error::NotFound(format!("dataset: there is no dataset {name:?}")));
         }
         let dataset = Dataset::open(&path)?;
-        let hosted =
-            Arc::new(Hosted { name: name.into(), dataset, models: Models::default(), filters: FilterCache::default() });
+        let hosted = Arc::new(Hosted {
+            name: name.into(),
+            dataset,
+            models: Models::default(),
+            filters: FilterCache::default(),
+            log: log::Log::default(),
+            configuration: RwLock::default(),
+        });
         self.open.write().insert(name.into(), hosted.clone());
         Ok(hosted)
     }
@@ -113,10 +128,10 @@ fn is_dataset_name(name: &str) -> bool {
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
 }
 
-pub fn check_model_name(name: &str) -> Result<()> {
+pub fn check_name(place: &str, name: &str) -> Result<()> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
     match (1..=NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed) {
         true => Ok(()),
-        false => Err(Error::invalid("model", format!("must be 1 to {NAME_BYTES} letters, digits, _, - or ."))),
+        false => Err(Error::invalid(place, format!("must be 1 to {NAME_BYTES} letters, digits, _, - or ."))),
     }
 }

@@ -32,6 +32,20 @@ pub struct Models {
     baselines: [Mutex<Option<Baseline>>; 2],
 }
 
+impl Models {
+    pub(super) fn loaded(&self) -> Vec<Arc<Served>> {
+        self.loaded.read().values().flat_map(BTreeMap::values).filter_map(|slot| slot.get()?.clone().ok()).collect()
+    }
+
+    pub(super) fn forget(&self, name: &str, versions: &[Version]) {
+        self.loaded
+            .write()
+            .get_mut(name)
+            .into_iter()
+            .for_each(|loaded| loaded.retain(|version, _| !versions.contains(version)));
+    }
+}
+
 impl Hosted {
     /// The model that answers a request for `task`: the named one, else the only one, else a baseline.
     pub fn model_for(&self, snapshot: &Arc<Snapshot>, task: Task, name: &str, version: u32) -> Result<Arc<Served>> {
@@ -68,19 +82,28 @@ impl Hosted {
             model.prepare(snapshot)?;
             Ok(Arc::new(Served { identity: Some((name.into(), version)), model }))
         });
-        // A failure of the disk may pass, so the next request tries again.
-        if let Err(Error::Storage(_)) = loaded {
-            self.models.loaded.write().remove(name);
+        // A failure of the disk may pass, and a version may yet be trained, so the next request tries again.
+        if let Err(Error::Storage(_) | Error::NotFound(_)) = loaded {
+            self.models.forget(name, &[version]);
         }
         loaded.clone()
     }
 
-    /// Makes room for a version. Beside it, only those that serve stay in memory.
+    /// Makes room for a version. Beside it, only those that serve, or that a placement names, stay in memory.
     fn slot(&self, snapshot: &Snapshot, name: &str, version: Version) -> Slot {
+        let configuration = self.configuration(snapshot).unwrap_or_default();
         let mut loaded = self.models.loaded.write();
         loaded.retain(|held, versions| {
+            // A request on an older snapshot must not push out a version that has just been promoted.
+            let newest = versions.keys().next_back().copied();
+            let is_current = |kept: Version| {
+                snapshot
+                    .serving
+                    .get(held)
+                    .is_some_and(|&serving| kept == serving || (kept > serving && Some(kept) == newest))
+            };
             versions.retain(|&kept, _| {
-                snapshot.serving.get(held).is_some_and(|&serving| kept >= serving) || (held == name && kept == version)
+                is_current(kept) || configuration.pins(held, kept.0) || (held == name && kept == version)
             });
             !versions.is_empty()
         });
@@ -96,6 +119,9 @@ impl Hosted {
 
     pub(super) fn load_serving_models(&self) -> Result<()> {
         let snapshot = self.dataset.snapshot()?;
+        for placement in self.configuration(&snapshot)?.placements.keys() {
+            crate::placements::Route::find(self, &snapshot, placement)?;
+        }
         let loaded = snapshot.serving.keys().map(|name| self.model(&snapshot, name, 0)).collect_vec();
         loaded.into_iter().try_for_each(|model| model.map(drop))
     }
@@ -106,7 +132,7 @@ impl Hosted {
         found.ok_or_else(|| Error::NotFound(format!("version: model {name:?} has no version {}", version.0)))
     }
 
-    fn baseline(&self, snapshot: &Arc<Snapshot>, task: Task) -> Result<Arc<Served>> {
+    pub fn baseline(&self, snapshot: &Arc<Snapshot>, task: Task) -> Result<Arc<Served>> {
         // Popularity follows writes by itself, and is fitted again only as the history doubles.
         let (slot, state) = match task {
             Task::Ranking => (&self.models.baselines[0], (snapshot.history.len() + 1).ilog2().into()),
@@ -126,9 +152,6 @@ fn resolve(snapshot: &Snapshot, name: &str, version: u32) -> Result<Version> {
     match (snapshot.serving.get(name), version) {
         (None, _) => Err(unknown(snapshot, name)),
         (Some(&serving), 0) => Ok(serving),
-        (Some(&newest), _) if Version(version) > newest => {
-            Err(Error::NotFound(format!("version: model {name:?} has no version {version}")))
-        }
         _ => Ok(Version(version)),
     }
 }

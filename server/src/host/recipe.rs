@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use kindred_feature_store::features::Measure;
 use kindred_feature_store::filter::Filter;
-use kindred_feature_store::records::ModelRecord;
+use kindred_feature_store::records::{ModelRecord, Reply};
 use kindred_feature_store::{Duration, Error, Place, Result, Snapshot};
 use kindred_models::registry::{self, Entry};
 use kindred_models::{Model, Progress, Report, Settings, StoredModel, Task, Training, tuning};
 use kindred_proto::v1;
 use serde::{Deserialize, Serialize};
 
+use super::Hosted;
 use crate::wire;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,8 +51,17 @@ impl Recipe {
         self.target.as_deref().map(Measure::from)
     }
 
-    pub fn training(&self, snapshot: Arc<Snapshot>, progress: Progress) -> Result<Training> {
-        Training::new(snapshot, self.target(), self.event_filter.clone(), progress)
+    pub fn training(&self, snapshot: Arc<Snapshot>, replies: &Arc<[Reply]>, progress: Progress) -> Result<Training> {
+        Ok(Training {
+            replies: replies.clone(),
+            ..Training::new(snapshot, self.target(), self.event_filter.clone(), progress)?
+        })
+    }
+
+    /// On a dataset as it is now. Only models of trees read the log of replies.
+    pub fn current_training(&self, hosted: &Hosted, progress: Progress) -> Result<Training> {
+        let replies = self.algorithm()?.capabilities.explains.then(|| hosted.latest_replies()).transpose()?;
+        self.training(hosted.dataset.snapshot()?, &replies.unwrap_or_default(), progress)
     }
 
     pub fn fit(&self, training: &Training, report: &mut Report) -> Result<StoredModel> {
@@ -65,8 +75,8 @@ impl Recipe {
     }
 
     /// A model that is ready to answer about `snapshot`.
-    pub fn ready(&self, snapshot: Arc<Snapshot>, progress: Progress) -> Result<Model> {
-        let model = self.fit(&self.training(snapshot.clone(), progress)?, &mut Report::default())?.load()?;
+    pub fn ready(&self, snapshot: Arc<Snapshot>, replies: &Arc<[Reply]>, progress: Progress) -> Result<Model> {
+        let model = self.fit(&self.training(snapshot.clone(), replies, progress)?, &mut Report::default())?.load()?;
         model.prepare(&snapshot).map(|()| model)
     }
 
@@ -86,6 +96,9 @@ pub struct Card {
     pub recipe: Recipe,
     pub task: Task,
     pub report: Report,
+    /// One past the index of the last event that it was trained on.
+    #[serde(default)]
+    pub events_end: usize,
 }
 
 impl Card {

@@ -18,31 +18,29 @@ pub fn explain(host: &Host, ExplainRequest { dataset, request }: ExplainRequest)
         let address = question.address();
         Target::find(host, Q::TASK, Address { dataset: wire::given(address.dataset).unwrap_or(dataset), ..address })
     }
-    let (explanations, info) =
-        match request.ok_or_else(|| Error::invalid("request", "give recommend, rank or predict"))? {
-            Request::Recommend(request) => {
-                let target = target(host, &dataset, &request)?;
-                let listing = Listing::new(request, &target)?;
-                let best = listing.retrieve(&target)?;
-                let response = listing.respond(&target, &best)?;
-                (
-                    of_items(&target, &listing.query, response.items, best.iter().map(|scored| scored.item.into()))?,
-                    response.info,
-                )
-            }
-            Request::Rank(request) => {
-                let target = target(host, &dataset, &request)?;
-                let (response, asked, ranked) = rank(request, &target)?;
-                (of_items(&target, &asked.query, response.items, ranked.iter().map(Offered::candidate))?, response.info)
-            }
-            Request::Predict(request) => {
-                let (target, item) = (target(host, &dataset, &request)?, request.item.clone());
-                let (explanation, info) = with_predictor(request, &target, |model, query, item, bounds| {
-                    model.explain(&target.snapshot, query, item, bounds)
-                })?;
-                (vec![message(item, explanation)], Some(info))
-            }
-        };
+    let (explanations, info) = match request
+        .ok_or_else(|| Error::invalid("request", "give recommend, rank or predict"))?
+    {
+        Request::Recommend(request) => {
+            let target = target(host, &dataset, &request)?;
+            let mut listing = Listing::new(kindred_proto::v1::RecommendRequest { dry_run: true, ..request }, &target)?;
+            let (best, target, query) = (listing.retrieve()?, listing.target.clone(), listing.asked.query.clone());
+            let response = listing.respond(&best)?;
+            (of_items(&target, &query, response.items, best.iter().map(|slot| slot.scored.item.into()))?, response.info)
+        }
+        Request::Rank(request) => {
+            let target = target(host, &dataset, &request)?;
+            let (response, asked, ranked) = rank(request, &target)?;
+            (of_items(&target, &asked.query, response.items, ranked.iter().map(Offered::candidate))?, response.info)
+        }
+        Request::Predict(request) => {
+            let (target, item) = (target(host, &dataset, &request)?, request.item.clone());
+            let (explanation, info) = with_predictor(request, &target, |model, query, item, bounds| {
+                model.explain(&target.snapshot, query, item, bounds)
+            })?;
+            (vec![message(item, explanation)], Some(info))
+        }
+    };
     Ok(ExplainResponse { explanations, info })
 }
 

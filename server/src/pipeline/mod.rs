@@ -2,6 +2,7 @@
 
 mod bundles;
 mod cases;
+mod everyone;
 mod explain;
 mod features;
 mod predict;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 pub use bundles::bundles;
 pub use cases::cases;
+pub use everyone::everyone;
 pub use explain::explain;
 pub use features::features;
 use kindred_feature_store::{Error, Result, Snapshot};
@@ -23,6 +25,7 @@ pub use recommend::list_length;
 pub use similar::{similar, vectors};
 
 use crate::host::{Host, Hosted, Served};
+use crate::placements::Route;
 
 /// The most requests of a batch that one thread answers together.
 const CHUNK: usize = 128;
@@ -33,6 +36,8 @@ pub struct Target {
     pub hosted: Arc<Hosted>,
     pub snapshot: Arc<Snapshot>,
     pub served: Arc<Served>,
+    /// Where the request names a placement.
+    pub route: Option<Arc<Route>>,
 }
 
 /// Which dataset, model and moment a request names.
@@ -41,6 +46,7 @@ pub struct Address<'a> {
     pub dataset: &'a str,
     pub model: &'a str,
     pub version: u32,
+    pub placement: &'a str,
     pub as_of: Option<prost_types::Timestamp>,
 }
 
@@ -49,8 +55,17 @@ impl Target {
     pub fn find(host: &Host, task: Task, address: Address<'_>) -> Result<Self> {
         let hosted = host.dataset(address.dataset)?;
         let current = hosted.dataset.snapshot()?;
-        let served = hosted.model_for(&current, task, address.model, address.version)?;
-        Ok(Self { snapshot: as_of(current, address.as_of)?, hosted, served })
+        if !address.placement.is_empty() && (!address.model.is_empty() || address.version > 0) {
+            return Err(Error::invalid("placement", "names its own models, so the request cannot"));
+        }
+        let route = crate::wire::given(address.placement)
+            .map(|name| Route::find(&hosted, &current, name).map(Arc::new))
+            .transpose()?;
+        let served = match &route {
+            Some(route) => route.arms[0].lead.clone(),
+            None => hosted.model_for(&current, task, address.model, address.version)?,
+        };
+        Ok(Self { snapshot: as_of(current, address.as_of)?, hosted, served, route })
     }
 }
 
@@ -82,6 +97,14 @@ pub trait Question: Sized + Send + 'static {
 
     /// Answers on all cores. An error names its request by its position, counted from `first`.
     fn answer_all(host: &Host, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
+        Self::answer_each(questions, first, |address| Target::find(host, Self::TASK, address))
+    }
+
+    fn answer_each(
+        questions: Vec<Self>,
+        first: usize,
+        find: impl Fn(Address<'_>) -> Result<Target>,
+    ) -> Result<Vec<Self::Answer>> {
         let mut chunks: Vec<(usize, Target, Vec<Self>)> = Vec::new();
         let longest = questions.len().div_ceil(rayon::current_num_threads()).min(CHUNK);
         for (position, question) in (first..).zip(questions) {
@@ -92,7 +115,7 @@ pub trait Question: Sized + Send + 'static {
                     continue;
                 }
                 Some((_, target, _)) => target.clone(),
-                None => Target::find(host, Self::TASK, question.address()).map_err(|error| placed(error, position))?,
+                None => find(question.address()).map_err(|error| placed(error, position))?,
             };
             chunks.push((position, target, vec![question]));
         }

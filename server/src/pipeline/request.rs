@@ -8,6 +8,7 @@ use kindred_models::{Scorer, Task};
 use kindred_proto::v1::{Fallback, ReplyInfo, ScoredItem};
 
 use super::Target;
+use crate::placements::unique;
 use crate::wire::{self, Fields};
 
 /// The most items in a reply, and in any list of a request.
@@ -29,7 +30,13 @@ pub struct Asker {
 macro_rules! address {
     () => {
         fn address(&self) -> super::Address<'_> {
-            super::Address { dataset: &self.dataset, model: &self.model, version: self.version, as_of: self.as_of }
+            super::Address {
+                dataset: &self.dataset,
+                model: &self.model,
+                version: self.version,
+                as_of: self.as_of,
+                placement: "",
+            }
         }
     };
 }
@@ -50,6 +57,10 @@ macro_rules! asker {
     };
 }
 pub(super) use {address, asker};
+
+pub fn request_id() -> String {
+    format!("r{:016x}{:08x}", unique().0, unique().0 as u32)
+}
 
 pub fn check_count(place: &str, count: usize) -> Result<()> {
     if count > MOST_ITEMS {
@@ -72,7 +83,7 @@ pub fn conformed(snapshot: &Snapshot, scope: Scope, place: &str, fields: Fields)
 /// A request with its ids looked up.
 pub struct Asked {
     pub query: Query,
-    user: String,
+    pub user: String,
     unknown_items: usize,
 }
 
@@ -110,6 +121,11 @@ impl Asked {
     }
 
     pub fn info(&self, target: &Target, filter: Option<&ItemFilter<'_>>) -> ReplyInfo {
+        ReplyInfo { request_id: request_id(), ..self.findings(target, filter) }
+    }
+
+    /// The same, without an id.
+    pub fn findings(&self, target: &Target, filter: Option<&ItemFilter<'_>>) -> ReplyInfo {
         let (model, context) = (&target.served.model, &self.query.context);
         let mut info = ReplyInfo::default();
         let parameters = filter.iter().flat_map(|filter| &filter.parameters);
@@ -130,6 +146,7 @@ impl Asked {
         }
         match (&target.served.identity, model.task()) {
             (Some((name, version)), _) => (info.model, info.version) = (name.clone(), version.0),
+            (None, _) if target.route.is_some() => {}
             (None, task) => {
                 info.set_fallback(Fallback::NoModel);
                 let answer = if task == Task::Ranking {
@@ -194,7 +211,13 @@ impl Target {
             let attributes = values
                 .filter(|(_, value)| !value.is_missing())
                 .map(|(name, value)| ((*name).into(), wire::value_message(value)));
-            ScoredItem { id: id.into(), score, attributes: attributes.collect(), unknown: candidate.item.is_none() }
+            ScoredItem {
+                id: id.into(),
+                score,
+                attributes: attributes.collect(),
+                unknown: candidate.item.is_none(),
+                ..ScoredItem::default()
+            }
         })
     }
 }

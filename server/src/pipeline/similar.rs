@@ -23,7 +23,7 @@ fn kind(message: v1::ThingKind) -> ThingKind {
 }
 
 pub(super) fn trained(host: &Host, dataset: &str, model: &str) -> Result<Target> {
-    let target = Target::find(host, Task::Ranking, Address { dataset, model, version: 0, as_of: None })?;
+    let target = Target::find(host, Task::Ranking, Address { dataset, model, version: 0, as_of: None, placement: "" })?;
     if target.served.identity.is_none() { Err(Error::NotFound("model: none is trained".into())) } else { Ok(target) }
 }
 

@@ -10,7 +10,7 @@ use kindred_feature_store::{Duration, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ranker::Source;
+use super::ranker::{Source, without_fields};
 use super::{Ranker, Shape, Value};
 use crate::algorithm::Algorithm;
 use crate::model::encode;
@@ -83,6 +83,7 @@ impl Algorithm for Auto {
             return VALUE.fit(&self.settings, training, report);
         }
         let ranker: Ranker = configure(&self.settings)?;
+        let training = without_fields(training, &ranker.exclude)?;
         let sources = self.sources(&ranker, &training.part(0.0, 0.3), report)?;
         let stack = ranker.learn(sources, true, &training.part(0.3, 0.9), report)?;
         let over = stack.sources.iter().map(|source| format!("`{}`", source.algorithm.name)).join(", ");
@@ -102,6 +103,7 @@ impl Algorithm for Auto {
             return VALUE.training_rows(&self.settings, training);
         }
         let ranker: Ranker = configure(&self.settings)?;
+        let training = without_fields(training, &ranker.exclude)?;
         ranker.rows_over(
             &self.sources(&ranker, &training.part(0.0, 0.5), &mut Report::default())?,
             &training.part(0.5, 1.0),

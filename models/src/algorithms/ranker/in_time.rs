@@ -1,5 +1,6 @@
 //! Requests as they were made, each with features from before it. The sources are fitted to events older than all.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -12,7 +13,7 @@ use super::rows::{Lesson, List, NEGATIVES};
 use super::sources::{self, Source, Sources};
 use crate::algorithms::Shape;
 use crate::replay::{Occasions, sweep};
-use crate::{RowOrigin, Training};
+use crate::{RowOrigin, Training, feedback};
 
 const LONGEST_HORIZON: Duration = Duration(90 * Duration::DAY.0);
 
@@ -52,7 +53,7 @@ impl Births {
     }
 }
 
-/// In order of time.
+/// In order of time, and then those of logged replies.
 pub(super) fn lists(
     config: &Ranker,
     sources: &[Source],
@@ -73,11 +74,22 @@ pub(super) fn lists(
         keeps_clear: !sources.is_empty(),
         seed: config.seed,
     };
-    let requests = sampling.requests(lens, &Occasions::new(lens, facts, training.target.as_ref()));
-    let sources = match requests.first().filter(|_| !sources.is_empty()) {
-        Some((cut, _)) => Sources::load(&sources::fit(
+    // What a logged reply led to is learnt from that reply, where its place is known.
+    let answered = feedback::answered(training, facts);
+    let echoes: foldhash::HashSet<_> = answered.iter().flat_map(|one| &one.facts).map(|fact| fact.index).collect();
+    let unprompted: Cow<'_, [Fact]> = if echoes.is_empty() {
+        facts.into()
+    } else {
+        facts.iter().filter(|fact| !echoes.contains(&fact.index)).copied().collect()
+    };
+    let requests = sampling.requests(lens, &Occasions::new(lens, &unprompted, training.target.as_ref()));
+    let first_logged = answered.get((skipped * answered.len() as f64) as usize).map(|one| one.reply.time);
+    let start =
+        requests.first().map(|(cut, _)| *cut).into_iter().chain(first_logged).min().filter(|_| !sources.is_empty());
+    let sources = match start {
+        Some(cut) => Sources::load(&sources::fit(
             sources,
-            &Training { snapshot: snapshot.before(*cut).into(), ..training.part(0.0, 0.5) },
+            &Training { snapshot: snapshot.before(cut).into(), ..training.part(0.0, 0.5) },
         )?)?,
         None => Sources::default(),
     };
@@ -103,6 +115,7 @@ pub(super) fn lists(
             gains: &occasion.gains,
             is_held_out: request.is_later,
             may_hide: shape.has_item_attributes,
+            weight: None,
         };
         if occasion.has_impressions {
             let shown = occasion.gains.iter().map(|(item, _)| *item).collect();
@@ -119,5 +132,13 @@ pub(super) fn lists(
         }
         Ok(lists)
     })?;
-    Ok(visited.into_iter().flatten().flatten().collect())
+    let logged = super::logged::lists(
+        &answered,
+        (start.unwrap_or(Time::MIN), sampling.wanted),
+        &sources,
+        training,
+        plan,
+        facts,
+    )?;
+    Ok(visited.into_iter().flatten().flatten().chain(logged).collect())
 }

@@ -3,7 +3,9 @@
 //! LambdaMART (Burges, "From RankNet to LambdaRank to LambdaMART", 2010) on NDCG. The number of trees is found on
 //! held-out requests, and the trees are then grown again on all of them. Cost: rows x features x trees.
 
+mod exclusion;
 mod in_time;
+mod logged;
 mod per_user;
 mod requests;
 mod rows;
@@ -12,6 +14,7 @@ mod stack;
 
 use std::sync::Arc;
 
+pub(super) use exclusion::{derive_features, without_fields};
 use itertools::Itertools;
 use kindred_feature_store::features::{Feature, FeatureSet, LiveTallies, Plan, Statistic};
 use kindred_feature_store::{Candidate, Duration, ItemSet, Query, Result, Scored, Snapshot, TopK};
@@ -23,7 +26,7 @@ use sources::{Lean, Opinions, Sources};
 
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::trees::Trees;
-use crate::{Capabilities, Explanation, Opinion, Report, Scorer, Serving, StoredModel, Training, TrainingRows};
+use crate::{Capabilities, Explanation, Opinion, Progress, Report, Scorer, Serving, StoredModel, Training, TrainingRows};
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -49,6 +52,8 @@ pub struct Ranker {
     candidates: usize,
     /// Algorithms whose best items become candidates and whose scores become features, such as `["als","ease"]`.
     sources: Vec<String>,
+    /// Fields such as `item.followers`, or features by name, that the trees may not read.
+    pub(super) exclude: Vec<String>,
     /// What the trees learn from: `time` replays requests as they were made, and `per_user` hides each user's latest events. By default `time`; with sources, `per_user` for ratings and where users seldom come back.
     replay: Option<Replay>,
     /// The most training rows. Recent requests are favoured.
@@ -69,6 +74,7 @@ impl Default for Ranker {
             regularization: 10.0,
             candidates: 150,
             sources: Vec::new(),
+            exclude: Vec::new(),
             replay: None,
             rows: 600_000,
             horizon: None,
@@ -105,6 +111,7 @@ impl Algorithm for Ranker {
     }
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
+        let training = without_fields(training, &self.exclude)?;
         self.learn(self.named_sources()?, false, &training.part(0.0, 0.9), report)?.finish(&training.part(0.9, 1.0))
     }
 
@@ -123,7 +130,7 @@ impl Algorithm for Ranker {
     }
 
     fn training_rows(&self, training: &Training) -> Result<TrainingRows> {
-        self.rows_over(&self.named_sources()?, training)
+        self.rows_over(&self.named_sources()?, &without_fields(training, &self.exclude)?)
     }
 }
 
@@ -254,6 +261,10 @@ impl Scorer for Ranking {
             Explanation::new(score.into(), effects[features.len()].into(), parts)
         };
         Ok(each.map(explain).collect())
+    }
+
+    fn accelerate(&self, progress: &Progress) -> Result<bool> {
+        self.sources.scorers().try_fold(false, |any, scorer| Ok(scorer.accelerate(progress)? || any))
     }
 
     fn features(&self) -> Option<&LiveTallies> {

@@ -46,6 +46,7 @@ fn of_holdout(config: &Ranker, sources: &[Source], holdout: &Holdout, plan: &Arc
             gains: &answers.iter().filter_map(|answer| Some((answer.item?, answer.grade as f32))).collect_vec(),
             is_held_out: Token(config.seed).with(Token(asker)).0.is_multiple_of(HELD_OUT),
             may_hide: false,
+            weight: None,
         };
         let mut eligible = snapshot.catalogue();
         schema.remove_seen(snapshot, query, schema.allow_seen, Time::MAX, &mut eligible);

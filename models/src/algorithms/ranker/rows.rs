@@ -24,6 +24,8 @@ const COLD_SHARE: f64 = 0.15;
 /// The best gains get this level.
 const TOP_LEVEL: i32 = 4;
 const DEPTH: usize = 10;
+/// With so many logged replies, they show what requests are like.
+const REPLIES_TO_FOLLOW: usize = 1_000;
 
 /// One request's rows.
 pub(super) struct List {
@@ -32,6 +34,7 @@ pub(super) struct List {
     /// Whether it ranks only items without events.
     is_of_newcomers: bool,
     has_history: bool,
+    weight: Option<f32>,
     items: Vec<ItemIx>,
     gains: Vec<f32>,
     values: Vec<f32>,
@@ -52,6 +55,8 @@ pub(super) struct Lesson<'a> {
     pub is_held_out: bool,
     /// Whether some candidates may have their events hidden, so that attributes learn to stand in for them.
     pub may_hide: bool,
+    /// For a logged reply: how much it counts beside the others.
+    pub weight: Option<f32>,
 }
 
 impl List {
@@ -111,6 +116,7 @@ impl Lesson<'_> {
             is_held_out: self.is_held_out,
             is_of_newcomers,
             has_history: self.opinions.has_history,
+            weight: self.weight,
             gains: items.iter().map(gain).collect(),
             values: self.opinions.extend(self.reader.rows(&candidates), &candidates)?,
             items,
@@ -134,8 +140,10 @@ impl Replayed {
         let (selection, shape) = (training.selection(Task::Ranking), Shape::of(training)?);
         let (lens, facts) = training.facts(&selection)?;
         let survey = Survey::of(&lens, &facts);
-        let plan = Arc::new(Plan::new(FeatureSet::derive(&lens, &selection, &survey)));
-        let suits_time = shape.follows_time || sources.is_empty();
+        let plan = Arc::new(Plan::new(super::derive_features(&lens, &selection, &survey, &config.exclude)?));
+        let suits_time = shape.follows_time
+            || sources.is_empty()
+            || (training.schema.timed && training.replies.len() >= REPLIES_TO_FOLLOW);
         let mut lists = match config.replay.unwrap_or(if suits_time { Replay::Time } else { Replay::PerUser }) {
             Replay::Time => in_time::lists(config, &sources, training, &plan, (&lens, &facts), &survey, &shape)?,
             Replay::PerUser => per_user::lists(config, &sources, training, &plan, &shape)?,
@@ -190,7 +198,11 @@ impl Replayed {
             _ => (1.0 + (2f32.powi(TOP_LEVEL) - 1.0) * gain / top).log2().round().clamp(1.0, TOP_LEVEL as f32),
         };
         let lists = self.lists().filter(|list| keep(list)).collect_vec();
+        let usual = mean(lists.iter().filter_map(|list| list.weight.map(f64::from)));
         Examples {
+            weights: usual
+                .map(|usual| lists.iter().map(|list| list.weight.map_or(1.0, |weight| weight / usual as f32)).collect())
+                .unwrap_or_default(),
             values: lists.iter().map(|list| &list.values[..list.taught * self.width()]).collect_vec().concat(),
             labels: lists.iter().flat_map(|list| &list.gains[..list.taught]).map(level).collect(),
             groups: lists.iter().map(|list| list.taught).collect(),

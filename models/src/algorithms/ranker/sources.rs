@@ -9,7 +9,7 @@ use kindred_feature_store::features::Feature;
 use kindred_feature_store::{Candidate, Error, History, ItemSet, Query, Result, Scored, Snapshot};
 
 use crate::registry::{self, Entry};
-use crate::{Model, Opinion, Report, Settings, StoredModel, Training};
+use crate::{Model, Opinion, Report, Scorer, Settings, StoredModel, Training};
 
 /// Below this place, all ranks are alike.
 const RANKS: usize = 100;
@@ -87,13 +87,17 @@ impl Sources {
         stored.iter().map(StoredModel::load).collect::<Result<_>>().map(Self)
     }
 
-    pub fn opinions<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Opinions<'a>> {
+    pub fn scorers(&self) -> impl Iterator<Item = &dyn Scorer> {
+ self.0.iter().filter_map(Model::scorer)
+ }
+
+ pub fn opinions<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Opinions<'a>> {
         let unseen = self
             .0
             .first()
             .map(|model| model.eligible(snapshot, query, Some(model.schema.allow_seen)))
             .unwrap_or_default();
-        let each = self.0.iter().filter_map(Model::scorer).map(|scorer| {
+        let each = self.scorers().map(|scorer| {
             let opinion = scorer.consider(snapshot, query)?;
             let best = opinion.retrieve(&unseen, RANKS)?;
             Ok((opinion, best))

@@ -125,7 +125,7 @@ impl Repeat {
         let examples = Examples {
             values: rows.iter().flat_map(|(row, _)| *row).collect(),
             labels: rows.iter().map(|(_, bought)| f32::from(u8::from(*bought))).collect(),
-            groups: Vec::new(),
+            ..Examples::default()
         };
         let boosting = Boosting {
             goal: Goal::Chance,

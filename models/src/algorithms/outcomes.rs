@@ -1,0 +1,379 @@
+//! One calibrated model for each outcome of showing an item, and a ranking by the sum of prediction x value.
+//!
+//! Each positive event type gets boosted trees for its chance and, if its events have values, for their mean. A chance
+//! is calibrated on the latest showings, which its trees have not seen. Cost: showings x features x trees x outcomes.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use kindred_feature_store::features::{Fact, FeatureSet, LiveTallies, Plan, Survey};
+use kindred_feature_store::{
+    Candidate, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time, TopK, TypeIx,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ranker::{derive_features, without_fields};
+use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::replay::{query_of, sweep};
+use crate::trees::{Boosting, Examples, Goal, Matrix, Trees};
+use crate::{Capabilities, Explanation, Opinion, Report, Scorer, Serving, Task, Training, feedback};
+
+const CALIBRATION_SHARE: f64 = 0.2;
+/// An outcome needs this many cases on each side of that split to get trees, and otherwise keeps its plain mean.
+const CASES: usize = 10;
+/// The suffix of an outcome that is an event type's expected value, and not its chance.
+pub const VALUE_SUFFIX: &str = ".value";
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outcomes {
+    /// The most trees for each outcome.
+    iterations: usize,
+    /// Above 0, growing stops when the latest showings no longer improve. 0 grows every tree.
+    tolerance: f64,
+    /// The depth of each tree.
+    depth: usize,
+    /// How many items are retrieved for the trees to order.
+    candidates: usize,
+    /// Fields such as `item.followers`, or features by name, that the trees may not read.
+    exclude: Vec<String>,
+    /// The most showings to learn from, the latest.
+    rows: usize,
+    /// Seeds the choice of features.
+    seed: u64,
+}
+
+impl Default for Outcomes {
+    fn default() -> Self {
+        Self {
+            iterations: 200,
+            tolerance: 1e-4,
+            depth: 4,
+            candidates: 150,
+            exclude: Vec::new(),
+            rows: 400_000,
+            seed: 0,
+        }
+    }
+}
+
+/// Trees, if there was enough to grow them on, and the slope and shift that calibrate their output.
+#[derive(Serialize, Deserialize)]
+struct Estimator(Option<Trees>, [f32; 2]);
+
+/// Platt's scaling: the slope and shift under which log odds best explain the labels. The slope is drawn toward 1.
+fn platt(raw: &[f32], labels: &[f32]) -> [f32; 2] {
+    const PULL: f64 = 5.0;
+    let (mut slope, mut shift) = (1.0, 0.0);
+    for _ in 0..40 {
+        let ([mut by_slope, mut by_shift], [mut xx, mut x1, mut ones]) = ([PULL * (slope - 1.0), 0.0], [PULL, 0.0, 1e-6]);
+        for (&raw, &label) in raw.iter().zip(labels) {
+            let (x, chance) = (f64::from(raw), f64::from(logistic(slope as f32 * raw + shift as f32)));
+            let (error, curvature) = (chance - f64::from(label), chance * (1.0 - chance));
+            (by_slope, by_shift) = (by_slope + error * x, by_shift + error);
+            (xx, x1, ones) = (xx + curvature * x * x, x1 + curvature * x, ones + curvature);
+        }
+        let determinant = xx * ones - x1 * x1;
+        let step = [ones * by_slope - x1 * by_shift, xx * by_shift - x1 * by_slope].map(|part| part / determinant);
+        // Far from the answer, Newton's step overshoots.
+        let length = step[0].hypot(step[1]).max(1.0);
+        (slope, shift) = (slope - step[0] / length, shift - step[1] / length);
+    }
+    [slope as f32, shift as f32]
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    name: String,
+    /// What one is worth where a request does not say: its type's weight.
+    weight: f32,
+    log_odds: Estimator,
+    /// The event's value, given that it happens.
+    amount: Option<Estimator>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fitted {
+    features: FeatureSet,
+    outcomes: Vec<Outcome>,
+    candidates: usize,
+}
+
+/// A request, the items that it showed, and what came of them.
+struct Showing {
+    query: Query,
+    items: Vec<ItemIx>,
+    facts: Vec<Fact>,
+}
+
+fn logistic(log_odds: f32) -> f32 {
+    1.0 / (1.0 + (-log_odds).exp())
+}
+
+impl Estimator {
+    fn predict(&self, rows: &[f32], count: usize) -> Result<impl Iterator<Item = f32> + use<>> {
+        let (raw, [slope, shift]) = (self.0.as_ref().map_or(Ok(vec![0.0; count]), |trees| trees.predict(rows))?, self.1);
+        Ok(raw.into_iter().map(move |raw| slope * raw + shift))
+    }
+}
+
+impl Outcomes {
+    /// `examples` are rows with their labels, oldest first.
+    fn estimator(&self, goal: Goal, examples: &[(&[f32], f32)], plan: &Plan, training: &Training) -> Result<Estimator> {
+        let (earlier, later) = examples.split_at((examples.len() as f64 * (1.0 - CALIBRATION_SHARE)) as usize);
+        let is_chance = matches!(goal, Goal::Chance);
+        let cases = |part: &[(&[f32], f32)]| part.iter().filter(|(_, label)| *label != 0.0).count();
+        let rows = |part: &[(&[f32], f32)]| part.iter().map(|(row, _)| *row).collect_vec().concat();
+        let matrix = |part| {
+            Matrix::new(
+                Examples {
+                    values: rows(part),
+                    labels: part.iter().map(|(_, label)| *label).collect(),
+                    ..Examples::default()
+                },
+                &plan.features,
+            )
+        };
+        let (mut estimator, mut judged) = (Estimator(None, [1.0, 0.0]), examples);
+        if cases(earlier).min(cases(later)) >= CASES {
+            let patience = NonZeroUsize::new(20).filter(|_| self.tolerance > 0.0);
+            let boosting = Boosting {
+                goal,
+                rounds: self.iterations,
+                learning_rate: 0.1,
+                depth: self.depth,
+                leaf_weight: 10.0,
+                regularization: 10.0,
+                feature_share: 0.6,
+                patience,
+                seed: self.seed,
+            };
+            (estimator.0, judged) =
+                (Some(boosting.fit(&matrix(earlier)?, Some(&matrix(later)?), &training.progress)?.0), later);
+        }
+        let raw = estimator.predict(&rows(judged), judged.len())?.collect_vec();
+        let labels = judged.iter().map(|(_, label)| *label).collect_vec();
+        let gap = || labels.iter().zip(&raw).map(|(label, raw)| f64::from(label - raw)).sum::<f64>() / raw.len() as f64;
+        estimator.1 = if is_chance { platt(&raw, &labels) } else { [1.0, gap() as f32] };
+        Ok(estimator)
+    }
+}
+
+/// From the log of replies, and from groups that have impressions among their events. In order of time.
+fn showings(
+    training: &Training,
+    lens: &kindred_feature_store::features::Lens<'_>,
+    facts: &[Fact],
+) -> Vec<(Time, Showing)> {
+    let logged = feedback::answered(training, facts).into_iter().map(|one| {
+        let cut = one.facts.iter().map(Fact::time).fold(one.reply.time, Time::min);
+        (
+            cut,
+            Showing {
+                query: one.query(&training.snapshot),
+                items: one.reply.items.iter().map(|shown| shown.item()).collect(),
+                facts: one.facts,
+            },
+        )
+    });
+    // Without a group, what a user did with an item is set against its first impression.
+    let key = |fact: &Fact| fact.event.group.ok_or((fact.event.user, fact.event.item));
+    let mut stored =
+        facts.iter().filter(|fact| fact.event.group.is_some() || fact.event.user.is_some()).copied().collect_vec();
+    stored.sort_by_key(key);
+    let stored =
+        stored.chunk_by(|a, b| key(a) == key(b)).filter(|own| own.iter().any(|fact| fact.weight == 0.0)).map(|own| {
+            (
+                own[0].time(),
+                Showing {
+                    query: query_of(lens, &own[0]),
+                    items: own.iter().filter_map(|fact| fact.event.item).unique().collect(),
+                    facts: own.to_vec(),
+                },
+            )
+        });
+    logged.chain(stored).sorted_by_key(|(cut, _)| *cut).collect()
+}
+
+impl Algorithm for Outcomes {
+    const NAME: &'static str = "outcomes";
+    const SUMMARY: &'static str =
+        "The chance of each outcome of showing an item, ranked by what those are worth to you.";
+    const CAPABILITIES: Capabilities = Capabilities { predicts: false, ..Capabilities::TREES };
+    type Fitted = Fitted;
+
+    fn check(&self) -> Result<()> {
+        check_iterations(self.iterations, self.tolerance)?;
+        check_range("depth", self.depth, 1..=12)?;
+        check_range("candidates", self.candidates, 10..=10_000)?;
+        check_range("rows", self.rows, 1_000..=20_000_000)
+    }
+
+    fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
+        training.progress.report("choosing features", 0.0)?;
+        let training = &without_fields(training, &self.exclude)?;
+        let (selection, snapshot) = (training.selection(Task::Ranking), &training.snapshot);
+        let (lens, facts) = training.facts(&selection)?;
+        let plan = Arc::new(Plan::new(derive_features(&lens, &selection, &Survey::of(&lens, &facts), &self.exclude)?));
+        let (mut showings, mut room) = (showings(training, &lens, &facts), self.rows);
+        let kept = showings
+            .iter()
+            .rev()
+            .take_while(|(_, showing)| room.checked_sub(showing.items.len()).map(|left| room = left).is_some())
+            .count();
+        showings.drain(..showings.len() - kept);
+        let values =
+            sweep(&plan, training, &facts, &showings, &training.progress.part(0.0, 0.3), |tallies, _, showing| {
+                Ok(tallies.reader(&showing.query)?.rows(&showing.items.iter().map(|&item| item.into()).collect_vec()))
+            })?;
+        let rows = showings.iter().zip(&values).flat_map(|((_, showing), values)| {
+            values.chunks(plan.width()).zip(&showing.items).map(move |(row, item)| (row, item, showing))
+        });
+        let rows = rows.collect_vec();
+
+        let (meanings, mut outcomes) = (training.schema.meanings(snapshot), Vec::new());
+        for (kind, name) in snapshot.types.iter().filter(|(kind, _)| meanings[kind.get()].weight != 0.0) {
+            let event = |item: &ItemIx, showing: &Showing, kind: TypeIx| {
+                showing
+                    .facts
+                    .iter()
+                    .rfind(|fact| fact.event.item == Some(*item) && fact.event.kind == Some(kind))
+                    .map(|fact| fact.event.value)
+            };
+            let happened = rows.iter().map(|(row, item, showing)| (*row, event(item, showing, kind))).collect_vec();
+            if happened.iter().all(|(_, value)| value.is_none()) {
+                continue;
+            }
+            let part = training.part(
+                0.3 + 0.7 * kind.get() as f32 / meanings.len() as f32,
+                0.3 + 0.7 * (kind.get() + 1) as f32 / meanings.len() as f32,
+            );
+            let chances =
+                happened.iter().map(|(row, value)| (*row, f32::from(u8::from(value.is_some())))).collect_vec();
+            let amounts = happened
+                .iter()
+                .filter_map(|(row, value)| Some((*row, value.filter(|value| !value.is_nan())?)))
+                .collect_vec();
+            report.figure(
+                &format!("rate_of_{name}"),
+                chances.iter().map(|(_, label)| f64::from(*label)).sum::<f64>() / chances.len() as f64,
+            );
+            outcomes.push(Outcome {
+                name: name.into(),
+                weight: meanings[kind.get()].weight,
+                log_odds: self.estimator(Goal::Chance, &chances, &plan, &part)?,
+                amount: (!amounts.is_empty())
+                    .then(|| self.estimator(Goal::Mean, &amounts, &plan, &part))
+                    .transpose()?,
+            });
+        }
+        if outcomes.is_empty() {
+            return Err(Error::Precondition(
+                "outcomes needs impressions and what came of them: a `type` column with such as `shown` and `like`, or a placement's replies with events that echo their `request_id`".into(),
+            ));
+        }
+        report.figure("rows", rows.len() as f64);
+        report.notes.push(format!("Its outcomes are {}.", names(&outcomes).join(", ")));
+        Ok(Fitted { features: plan.set.clone(), outcomes, candidates: self.candidates })
+    }
+
+    fn serve(Fitted { features, outcomes, candidates }: Fitted) -> Result<Serving> {
+        let tallies = LiveTallies::new(Plan::new(features));
+        Ok(Serving::Scorer(Box::new(Appraiser { tallies, names: names(&outcomes), outcomes, candidates })))
+    }
+}
+
+fn names(outcomes: &[Outcome]) -> Vec<String> {
+    let own = |outcome: &Outcome| {
+        [Some(outcome.name.clone()), outcome.amount.as_ref().map(|_| format!("{}{VALUE_SUFFIX}", outcome.name))]
+    };
+    outcomes.iter().flat_map(own).flatten().collect()
+}
+
+struct Appraiser {
+    tallies: LiveTallies,
+    outcomes: Vec<Outcome>,
+    names: Vec<String>,
+    candidates: usize,
+}
+
+struct Appraisal<'a> {
+    model: &'a Appraiser,
+    snapshot: &'a Arc<Snapshot>,
+    query: &'a Query,
+}
+
+impl Appraisal<'_> {
+    /// For each name: what it is worth, and each candidate's prediction.
+    fn predictions(&self, candidates: &[Candidate<'_>]) -> Result<Vec<(f32, Vec<f32>)>> {
+        let (rows, values) =
+            (self.model.tallies.read(self.snapshot, self.query, |reader| reader.rows(candidates))?, &self.query.values);
+        let mut predictions = Vec::new();
+        for outcome in &self.model.outcomes {
+            let chances = outcome.log_odds.predict(&rows, candidates.len())?.map(logistic).collect_vec();
+            let amounts = outcome.amount.as_ref().map(|amount| amount.predict(&rows, candidates.len())).transpose()?;
+            let expected =
+                amounts.map(|amounts| amounts.zip(&chances).map(|(amount, chance)| amount * chance).collect());
+            predictions.push((outcome.weight, chances));
+            predictions.extend(expected.map(|expected| (0.0, expected)));
+        }
+        for ((worth, _), name) in predictions.iter_mut().zip(&self.model.names).filter(|_| !values.is_empty()) {
+            *worth = values.get(name).copied().unwrap_or(0.0);
+        }
+        Ok(predictions)
+    }
+}
+
+impl Opinion for Appraisal<'_> {
+    fn score(&self, candidates: &[Candidate<'_>]) -> Result<Vec<f32>> {
+        let predictions = self.predictions(candidates)?;
+        Ok((0..candidates.len())
+            .map(|n| predictions.iter().map(|(worth, predicted)| worth * predicted[n]).sum())
+            .collect())
+    }
+
+    fn retrieve(&self, eligible: &ItemSet, k: usize) -> Result<Vec<Scored>> {
+        let items = self
+            .model
+            .tallies
+            .read(self.snapshot, self.query, |reader| reader.candidates(eligible, self.model.candidates.max(k), &[]))?;
+        let scores = self.score(&items.iter().map(|&item| item.into()).collect_vec())?;
+        Ok(TopK::of(k, items.into_iter().zip(scores)))
+    }
+}
+
+impl Scorer for Appraiser {
+    fn consider<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Box<dyn Opinion + 'a>> {
+        Ok(Box::new(Appraisal { model: self, snapshot, query }))
+    }
+
+    /// Each outcome is a contribution, whose value is its prediction.
+    fn explain(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        query: &Query,
+        candidates: &[Candidate<'_>],
+    ) -> Result<Vec<Explanation>> {
+        let predictions = Appraisal { model: self, snapshot, query }.predictions(candidates)?;
+        let explain = |n: usize| {
+            let parts = || {
+                self.names
+                    .iter()
+                    .zip(&predictions)
+                    .map(|(name, (worth, predicted))| (&**name, predicted[n], f64::from(worth * predicted[n])))
+            };
+            Explanation::new(parts().map(|(.., effect)| effect).sum(), 0.0, parts())
+        };
+        Ok((0..candidates.len()).map(explain).collect())
+    }
+
+    fn outcomes(&self) -> &[String] {
+        &self.names
+    }
+
+    fn features(&self) -> Option<&LiveTallies> {
+        Some(&self.tallies)
+    }
+}
