@@ -10,6 +10,7 @@ pub struct Scored {
 
 impl Scored {
     /// Best first. Ties go to the older item, so that every list is repeatable.
+    #[inline]
     pub fn order(&self, other: &Self) -> Ordering {
         self.key().cmp(&other.key())
     }

@@ -14,6 +14,7 @@ use kindred_feature_store::{Error, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Progress;
+use crate::maths::forest::{Forest, Node, Rule};
 
 /// LambdaRank weighs pairs, and its metric counts hits, down to this rank.
 const RANK_DEPTH: usize = 20;
@@ -80,8 +81,38 @@ impl Matrix {
     }
 }
 
+/// The library's model, and a faster form of it if it has one output and is shallow.
 #[derive(Debug, Clone)]
-pub struct Trees(BoostedModel);
+pub struct Trees(BoostedModel, Option<Forest>);
+
+impl From<BoostedModel> for Trees {
+    fn from(model: BoostedModel) -> Self {
+        let trees = model.trees();
+        let node = |tree: usize, number: usize| {
+            let node = trees[tree].nodes().get(number)?;
+            if node.is_leaf() {
+                return Some(Node::Leaf(node.leaf_value));
+            }
+            let rule = if node.is_categorical {
+                Rule::Among(trees[tree].split_categories(number))
+            } else {
+                Rule::Below(node.split_cond)
+            };
+            let children = [node.left as usize, node.right as usize];
+            Some(Node::Split {
+                feature: node.split_feature as usize,
+                rule,
+                missing_goes_left: node.default_left,
+                children,
+            })
+        };
+        let depth = trees.iter().map(|tree| tree.depth()).max().unwrap_or(0);
+        let forest = (model.n_outputs() == 1)
+            .then(|| Forest::new(model.n_features(), depth, model.base_score(), trees.len(), node));
+        let forest = forest.flatten();
+        Self(model, forest)
+    }
+}
 
 fn failed(error: HessboostError) -> Error {
     Error::Precondition(format!("the trees failed: {error}"))
@@ -114,7 +145,7 @@ impl Boosting {
         if !numbers.all(f32::is_finite) {
             return Err(Error::Precondition("training diverged: lower the learning rate".into()));
         }
-        Ok((Trees(model), score))
+        Ok((model.into(), score))
     }
 
     fn parameters(&self) -> hessboost::error::Result<TrainingParams> {
@@ -147,10 +178,11 @@ impl Trees {
 
     /// Each row's outputs, end to end.
     pub fn predict(&self, rows: &[f32]) -> Result<Vec<f32>> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
+        match &self.1 {
+            Some(forest) => Ok(forest.predict(rows)),
+            None if rows.is_empty() => Ok(Vec::new()),
+            None => Ok(self.0.predict_margin_rows(rows, Iterations::Best).map_err(failed)?.into_vec()),
         }
-        Ok(self.0.predict_margin_rows(rows, Iterations::Best).map_err(failed)?.into_vec())
     }
 
     /// For each row, the SHAP value of each feature and then the baseline, end to end. For one output.
@@ -183,7 +215,7 @@ impl Serialize for Trees {
 impl<'de> Deserialize<'de> for Trees {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = serde_bytes::ByteBuf::deserialize(deserializer)?;
-        BoostedModel::decode(json, ModelFormat::XgboostJson).map(Self).map_err(serde::de::Error::custom)
+        BoostedModel::decode(json, ModelFormat::XgboostJson).map(Self::from).map_err(serde::de::Error::custom)
     }
 }
 
@@ -192,6 +224,48 @@ mod tests {
     use rand::RngExt;
 
     use super::*;
+
+    #[test]
+    fn the_fast_form_agrees_with_the_library_on_missing_values_and_categories() {
+        let mut random = crate::seed::random(0, 0);
+        let mut row = |categories: u32| {
+            let row = [
+                random.random::<f32>() - 0.5,
+                random.random_range(-2..3) as f32,
+                random.random_range(0..categories) as f32,
+            ];
+            row.map(|value| if random.random_bool(0.15) { f32::NAN } else { value })
+        };
+        let (rows, fresh): (Vec<_>, Vec<_>) = (0..1_003).map(|_| (row(40), row(50))).unzip();
+        let label =
+            |[a, b, c]: &[f32; 3]| f32::from(u8::from(((*a > 0.1) ^ b.is_nan()) ^ (*c as u32).is_multiple_of(3)));
+        let features =
+            ["a", "b", "c"].map(|name| Feature { name: name.into(), categorical: name == "c", aggregate: None });
+        let examples = Examples {
+            values: rows.concat(),
+            labels: rows.iter().map(label).collect(),
+            groups: vec![17; 59],
+            ..Examples::default()
+        };
+        let matrix = Matrix::new(examples, &features).unwrap();
+        for (goal, depth) in [(Goal::Mean, 1), (Goal::Chance, 4), (Goal::Ranking, 5), (Goal::Mean, 6)] {
+            let boosting = Boosting {
+                goal,
+                rounds: 40,
+                learning_rate: 0.1,
+                depth,
+                leaf_weight: 0.1,
+                regularization: 1.0,
+                feature_share: 1.0,
+                patience: None,
+                seed: 0,
+            };
+            let (Trees(model, forest), _) = boosting.fit(&matrix, None, &Progress::default()).unwrap();
+            let (fast, plain) =
+                (forest.unwrap().predict(&fresh.concat()), Trees(model, None).predict(&fresh.concat()).unwrap());
+            assert!(itertools::zip_eq(fast, plain).all(|(fast, plain)| (fast - plain).abs() < 1e-5), "{goal:?}");
+        }
+    }
 
     #[test]
     fn a_regression_agrees_with_an_independent_library_and_survives_storage() {

@@ -40,7 +40,8 @@ async fn main() -> Result<()> {
     let requests: Arc<[_]> = std::fs::read_to_string(users)?.lines().map(request).collect();
     let next = Arc::new(AtomicUsize::new(0));
     let call = move |since: Instant| {
-        let (mut client, request) = (client.clone(), requests[next.fetch_add(1, Ordering::Relaxed) % requests.len()].clone());
+        let (mut client, request) =
+            (client.clone(), requests[next.fetch_add(1, Ordering::Relaxed) % requests.len()].clone());
         async move { client.recommend(request).await.map(|_| since.elapsed()) }
     };
     call(Instant::now()).await?;

@@ -40,7 +40,10 @@ fn the_old_version_serves_through_a_cancelled_a_failed_and_a_killed_job() {
     assert_eq!(server.call("Recommend", request.clone()), first);
     assert_eq!(server.train("m", json!({"algorithm": "popular"}))["version"], 2);
     assert_eq!(server.call("Recommend", request)["info"]["version"], 2);
-    assert_eq!(server.call("Recommend", json!({"model": "m", "version": 1, "context": {"work": "video"}, "request_id": "r"})), first);
+    assert_eq!(
+        server.call("Recommend", json!({"model": "m", "version": 1, "context": {"work": "video"}, "request_id": "r"})),
+        first
+    );
     assert_eq!(server.call("DeleteModel", json!({"model": "m"}))["versions"], 2);
     assert_eq!(server.train("m", json!({"algorithm": "random"}))["version"], 3);
 }

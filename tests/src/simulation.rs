@@ -210,7 +210,9 @@ async fn the_ranker_sees_through_position_bias() {
     let lead_of_the_good = |algorithm: &str| {
         world.server.train("learnt", json!({"algorithm": algorithm, "event_filter": "type = 'click'"}));
         let score = |id: &str| {
-            world.server.call("Rank", json!({"model": "learnt", "candidates": [{"id": id}]}))["items"][0]["score"].as_f64().unwrap()
+            world.server.call("Rank", json!({"model": "learnt", "candidates": [{"id": id}]}))["items"][0]["score"]
+                .as_f64()
+                .unwrap()
         };
         score("i1") + score("i3") - score("i0") - score("i2")
     };

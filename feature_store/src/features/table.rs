@@ -72,7 +72,13 @@ impl Table {
             .iter()
             .map(|tally| tally.types.iter().map(|name| lens.snapshot.types.find(name)).collect())
             .collect();
-        let mut terms = vec![0.0; layout.tallies.len()];
+        let is_own = matches!(entry, Entry::Own { .. });
+        if is_own && !layout.leaders.is_empty() {
+            self.cells.reserve(facts.len());
+        }
+        // A basket's events are equally far back, so their decay is worked out once.
+        let (mut terms, mut decays, mut decayed_by) =
+            (vec![0.0; layout.tallies.len()], vec![1.0; layout.tallies.len()], 0);
         for (position, fact) in facts.iter().enumerate() {
             let at = lens.attributes_at(fact.time());
             let keys =
@@ -93,17 +99,23 @@ impl Table {
                     continue;
                 }
             }
-            for ((term, tally), kinds) in terms.iter_mut().zip(&layout.tallies).zip(&kinds) {
-                let selected = kinds.is_empty() || (fact.event.kind.is_some() && kinds.contains(&fact.event.kind));
-                *term = if selected { tally.term.of(fact, lens) } else { f64::NAN };
-                if let Span::Steps(half_life) = tally.span {
-                    *term *= (-f64::from(steps_back) / f64::from(half_life)).exp2();
+            if std::mem::replace(&mut decayed_by, steps_back) != steps_back {
+                for (decay, tally) in decays.iter_mut().zip(&layout.tallies) {
+                    if let Span::Steps(half_life) = tally.span {
+                        *decay = (-f64::from(steps_back) / f64::from(half_life)).exp2();
+                    }
                 }
+            }
+            for (((term, tally), kinds), decay) in terms.iter_mut().zip(&layout.tallies).zip(&kinds).zip(&decays) {
+                let selected = kinds.is_empty() || (fact.event.kind.is_some() && kinds.contains(&fact.event.kind));
+                *term = if selected { tally.term.of(fact, lens) * decay } else { f64::NAN };
             }
             let mut update = |key: (Token, Token)| {
                 let cell = self.cell_or_new(layout, key, fact);
                 self.update(layout, cell, fact.time(), &terms, matches!(entry, Entry::Remove));
-                self.relist(layout, cell, set.origin);
+                if !is_own {
+                    self.relist(layout, cell, set.origin);
+                }
             };
             for &situation in &situations {
                 subjects.iter().for_each(|&subject| update((situation, subject)));
@@ -118,6 +130,7 @@ impl Table {
                 update((EVERY, EVERY));
             }
         }
+        (0..self.headers.len()).filter(|_| is_own).for_each(|cell| self.relist(layout, cell, set.origin));
     }
 
     #[inline]

@@ -139,9 +139,19 @@ kernel! {
 }
 
 kernel! {
-    fn add_weights<'a>(_simd, sums: &'a mut [f32], scale: f32, weights: &'a [i8]) -> () {
-        for (sum, &weight) in sums.iter_mut().zip(weights) {
-            *sum += scale * f32::from(weight);
+    /// Several rows at a time, so that their reads from memory overlap.
+    fn add_weights<'a>(_simd, sums: &'a mut [f32], rows: &'a [(f32, &'a [i8])]) -> () {
+        let (fours, rest) = rows.as_chunks();
+        for &[(a, first), (b, second), (c, third), (d, fourth)] in fours {
+            let [first, second, third, fourth] = [&first[..sums.len()], &second[..sums.len()], &third[..sums.len()], &fourth[..sums.len()]];
+            for n in 0..sums.len() {
+                sums[n] += (a * f32::from(first[n]) + b * f32::from(second[n])) + (c * f32::from(third[n]) + d * f32::from(fourth[n]));
+            }
+        }
+        for &(scale, weights) in rest {
+            for (sum, &weight) in sums.iter_mut().zip(weights) {
+                *sum += scale * f32::from(weight);
+            }
         }
     }
 }
@@ -249,11 +259,12 @@ fn mirror(mut matrix: faer::MatMut<'_, f32>) {
 impl Spreading for Fitted {
     fn spread(&self, snapshot: &Snapshot, query: &Query, scores: &mut [f32]) -> Result<()> {
         let mut sums = vec![0.0; self.head.len()];
-        for source in self.signal.row(snapshot, query, scores.len(), Some(self.recency))? {
-            if let Ok(n) = self.head.binary_search(&source.at()) {
-                add_weights(&mut sums, source.value * self.steps[n], &self.weights[n * self.head.len()..]);
-            }
-        }
+        let history = self.signal.row(snapshot, query, scores.len(), Some(self.recency))?;
+        let rows = history.into_iter().filter_map(|source| {
+            let n = self.head.binary_search(&source.at()).ok()?;
+            Some((source.value * self.steps[n], &self.weights[n * self.head.len()..]))
+        });
+        add_weights(&mut sums, &rows.collect::<Vec<_>>());
         self.head.iter().zip(sums).for_each(|(&item, sum)| scores[item] += sum);
         Ok(())
     }

@@ -68,7 +68,8 @@ fn platt(raw: &[f32], labels: &[f32]) -> [f32; 2] {
     const PULL: f64 = 5.0;
     let (mut slope, mut shift) = (1.0, 0.0);
     for _ in 0..40 {
-        let ([mut by_slope, mut by_shift], [mut xx, mut x1, mut ones]) = ([PULL * (slope - 1.0), 0.0], [PULL, 0.0, 1e-6]);
+        let ([mut by_slope, mut by_shift], [mut xx, mut x1, mut ones]) =
+            ([PULL * (slope - 1.0), 0.0], [PULL, 0.0, 1e-6]);
         for (&raw, &label) in raw.iter().zip(labels) {
             let (x, chance) = (f64::from(raw), f64::from(logistic(slope as f32 * raw + shift as f32)));
             let (error, curvature) = (chance - f64::from(label), chance * (1.0 - chance));
@@ -114,7 +115,8 @@ fn logistic(log_odds: f32) -> f32 {
 
 impl Estimator {
     fn predict(&self, rows: &[f32], count: usize) -> Result<impl Iterator<Item = f32> + use<>> {
-        let (raw, [slope, shift]) = (self.0.as_ref().map_or(Ok(vec![0.0; count]), |trees| trees.predict(rows))?, self.1);
+        let (raw, [slope, shift]) =
+            (self.0.as_ref().map_or(Ok(vec![0.0; count]), |trees| trees.predict(rows))?, self.1);
         Ok(raw.into_iter().map(move |raw| slope * raw + shift))
     }
 }

@@ -247,10 +247,16 @@ impl<E: Embedder> FactorScorer<E> {
         let mut graph = Graph::build(items, &self.order, progress)?;
         for breadth in [64, 96, 128, 192, 256, 384, 512, 768, 1_024, 2_048] {
             graph.breadth = breadth;
-            let mut searches = probes.iter().map(|(vector, _)| Search::new((*vector).into(), &everything, 10)).collect_vec();
+            let mut searches =
+                probes.iter().map(|(vector, _)| Search::new((*vector).into(), &everything, 10)).collect_vec();
             self.search_trained(&mut searches, Some(&graph));
             let found = searches.into_iter().zip(&probes).map(|(search, (_, exact))| {
-                search.best.into_sorted().iter().filter(|one| exact.last().is_some_and(|last| one.score >= last.score)).count()
+                search
+                    .best
+                    .into_sorted()
+                    .iter()
+                    .filter(|one| exact.last().is_some_and(|last| one.score >= last.score))
+                    .count()
             });
             if found.sum::<usize>() as f64 >= RECALL * (10 * probes.len()) as f64 {
                 return Ok(Some(graph));

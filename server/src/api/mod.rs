@@ -23,6 +23,7 @@ use kindred_proto::v1::placement_service_server::PlacementServiceServer;
 use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
 use kindred_proto::v1::segment_service_server::SegmentServiceServer;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -37,6 +38,8 @@ type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 #[derive(Clone)]
 struct Api {
     host: Arc<Host>,
+    /// One for each core. Quick calls finish sooner in turn than all at once, in which they evict each other's data.
+    turns: Arc<Semaphore>,
 }
 
 fn status(error: Error) -> Status {
@@ -59,6 +62,24 @@ impl Api {
         let host = self.host.clone();
         let done = tokio::task::spawn_blocking(move || work(&host)).await;
         done.map_err(|error| Status::internal(error.to_string()))?.map_err(status)
+    }
+
+    /// Works in its turn. A call that proves slow, as when it loads a model, lets the next one start.
+    async fn quickly<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        work: impl FnOnce(&Arc<Host>, Q) -> Result<A> + Send + 'static,
+    ) -> Reply<A> {
+        const TURN: std::time::Duration = std::time::Duration::from_millis(5);
+        let turn = self.turns.acquire().await;
+        let mut reply = std::pin::pin!(self.unary(request, work));
+        match tokio::time::timeout(TURN, &mut reply).await {
+            Ok(reply) => reply,
+            Err(_) => {
+                drop(turn);
+                reply.await
+            }
+        }
     }
 
     /// Streams the pages that `open` gives by number, working on each only when the one before has been taken.
@@ -85,7 +106,7 @@ impl Api {
 
 /// Kindred's services, which the CLI calls without a socket.
 pub fn services(host: Arc<Host>) -> Routes {
-    let api = Api { host };
+    let api = Api { host, turns: Arc::new(Semaphore::new(rayon::current_num_threads())) };
     Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(EvaluationServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))

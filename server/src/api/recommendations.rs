@@ -27,7 +27,7 @@ impl Api {
 #[tonic::async_trait]
 impl RecommendationService for Api {
     async fn recommend(&self, request: Request<v1::RecommendRequest>) -> Reply<v1::RecommendResponse> {
-        self.unary(request, |host, r| r.answer(host)).await
+        self.quickly(request, |host, r| r.answer(host)).await
     }
 
     type StreamRecommendStream = Replies<v1::StreamRecommendResponse>;
@@ -40,7 +40,7 @@ impl RecommendationService for Api {
     }
 
     async fn rank(&self, request: Request<v1::RankRequest>) -> Reply<v1::RankResponse> {
-        self.unary(request, |host, r| r.answer(host)).await
+        self.quickly(request, |host, r| r.answer(host)).await
     }
 
     type StreamRankStream = Replies<v1::StreamRankResponse>;
@@ -50,7 +50,7 @@ impl RecommendationService for Api {
     }
 
     async fn predict(&self, request: Request<v1::PredictRequest>) -> Reply<v1::PredictResponse> {
-        self.unary(request, |host, r| r.answer(host)).await
+        self.quickly(request, |host, r| r.answer(host)).await
     }
 
     type StreamPredictStream = Replies<v1::StreamPredictResponse>;

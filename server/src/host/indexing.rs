@@ -21,7 +21,9 @@ impl Indexer {
         let loaded: Vec<_> = datasets.iter().flat_map(|hosted| hosted.models.loaded()).collect();
         let is = |served: &Arc<Served>, known: &Weak<Served>| known.as_ptr() == Arc::as_ptr(served);
         let mut begun = self.begun.lock();
-        begun.extract_if(.., |(known, _)| !loaded.iter().any(|served| is(served, known))).for_each(|(_, progress)| progress.cancel());
+        begun
+            .extract_if(.., |(known, _)| !loaded.iter().any(|served| is(served, known)))
+            .for_each(|(_, progress)| progress.cancel());
         for served in loaded {
             if begun.iter().any(|(known, _)| is(&served, known)) {
                 continue;
@@ -33,7 +35,9 @@ impl Indexer {
                 let model = served.identity.as_ref().map(|(name, _)| name.as_str());
                 match served.model.scorer().map(|scorer| scorer.accelerate(&progress)) {
                     Some(Ok(true)) => tracing::info!(model, "an approximate index now answers where it is faster"),
-                    Some(Err(error)) if progress.check().is_ok() => tracing::error!(model, %error, "search stays exact"),
+                    Some(Err(error)) if progress.check().is_ok() => {
+                        tracing::error!(model, %error, "search stays exact")
+                    }
                     _ => {}
                 }
             });

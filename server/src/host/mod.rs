@@ -54,7 +54,13 @@ pub struct Host {
 impl Host {
     pub fn new(folder: PathBuf, lifetime: Lifetime) -> Result<Arc<Self>> {
         std::fs::create_dir_all(&folder).map_err(|error| Error::Storage(format!("{}: {error}", folder.display())))?;
-        let host = Self { folder, open: RwLock::default(), opening: Mutex::default(), jobs: Jobs::new(lifetime), indexer: Default::default() };
+        let host = Self {
+            folder,
+            open: RwLock::default(),
+            opening: Mutex::default(),
+            jobs: Jobs::new(lifetime),
+            indexer: Default::default(),
+        };
         if lifetime == Lifetime::Server {
             for name in host.names()? {
                 if let Err(error) = host.dataset(&name).and_then(|hosted| hosted.load_serving_models()) {

@@ -26,7 +26,9 @@ use sources::{Lean, Opinions, Sources};
 
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::trees::Trees;
-use crate::{Capabilities, Explanation, Opinion, Progress, Report, Scorer, Serving, StoredModel, Training, TrainingRows};
+use crate::{
+    Capabilities, Explanation, Opinion, Progress, Report, Scorer, Serving, StoredModel, Training, TrainingRows,
+};
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -88,10 +88,10 @@ impl Sources {
     }
 
     pub fn scorers(&self) -> impl Iterator<Item = &dyn Scorer> {
- self.0.iter().filter_map(Model::scorer)
- }
+        self.0.iter().filter_map(Model::scorer)
+    }
 
- pub fn opinions<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Opinions<'a>> {
+    pub fn opinions<'a>(&'a self, snapshot: &'a Arc<Snapshot>, query: &'a Query) -> Result<Opinions<'a>> {
         let unseen = self
             .0
             .first()

@@ -178,7 +178,7 @@ impl Market {
             let (item, waited) =
                 (self.items.get(habit.item as usize).unwrap_or(&unknown), (today - habit.last_day) as f32);
             let [a, b, c, d, e, f] = habit.shares;
-            let row = [
+            let mut row = [
                 a,
                 b,
                 c,
@@ -210,7 +210,8 @@ impl Market {
                     Entry::find(shares, habit.item as usize).unwrap_or(0.0) / item.popularity
                 }),
             ];
-            row.map(|value| if value.is_finite() { value } else { f32::NAN })
+            row.iter_mut().for_each(|value| *value = if value.is_finite() { *value } else { f32::NAN });
+            row
         };
         habits.iter().zip(self.similar_households(user, habits)).map(row).collect()
     }
