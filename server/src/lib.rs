@@ -2,7 +2,9 @@
 
 mod api;
 pub mod cli;
+mod console;
 pub mod demo;
+mod export;
 mod files;
 mod host;
 mod import;

@@ -113,3 +113,22 @@ fn fallbacks_and_gaps_are_named() {
     server.refuses("Recommend", json!({"model": "other"}), Code::NotFound, "\"other\"");
     server.refuses("Predict", json!({"model": "m"}), Code::FailedPrecondition, "ranks items");
 }
+
+#[test]
+fn grpc_web_answers_over_http_1() {
+    use std::io::{Read, Write};
+
+    use prost::Message;
+    let kindred = Kindred::new();
+    kindred.import("events", "user,item\nann,tea\n");
+    let server = kindred.serve();
+    let mut socket = std::net::TcpStream::connect(&server.address).unwrap();
+    let head = "POST /kindred.v1.DataService/GetStats HTTP/1.0\r\ncontent-type: application/grpc-web+proto\r\ncontent-length: 5\r\n\r\n";
+    socket.write_all(&[head.as_bytes(), &[0; 5]].concat()).unwrap();
+    let mut reply = Vec::new();
+    socket.read_to_end(&mut reply).unwrap();
+    let body = &reply[reply.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4..];
+    let (message, trailers) = body[5..].split_at(body[4].into());
+    assert_eq!(kindred_proto::v1::GetStatsResponse::decode(message).unwrap().events, 1);
+    assert!(String::from_utf8_lossy(trailers).contains("grpc-status:0"));
+}

@@ -1,9 +1,14 @@
 //! Files as people save them read like a clean one, or are refused with the way out.
 
-use crate::harness::Kindred;
+use serde_json::json;
+
+use crate::harness::{Kindred, parse_csv};
 
 const CLEAN: &str =
     "user,item,time,value,note\nann,café,2026-01-25 14:30:00,1250.5,x\nbob,tea,2026-02-03 09:00:00,3,\n";
+
+const FIRST: &str = r#"{"user": {"id": "ann"}, "item": "caf\u00e9", "time": "2026-01-25 14:30", "value": 1250.5, "context": {"note": "x"}}"#;
+const SECOND: &str = r#"{"value": 3, "user_id": "bob", "item": "tea", "time": "2026-02-03T09:00:00Z", "other": null}"#;
 
 fn stored(content: &[u8], flags: &[&str]) -> Vec<String> {
     let kindred = Kindred::new();
@@ -37,12 +42,26 @@ fn other_spellings_give_the_same_events() {
         with_times("2026-01-25T15:30:00+01:00", "2026-02-03 09:00:00 UTC"),
         with_times("1769351400", "1770109200"),
         with_times("1769351400000", "1770109200000"),
+        format!("{FIRST}\r\n\n{SECOND}\n"),
+        format!(" [\n{FIRST},\n{SECOND}]"),
     ];
     for text in texts {
         assert_eq!(stored(text.as_bytes(), &[]), expected, "{text}");
     }
     let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(stored(&utf16, &[]), expected);
+    let headless = CLEAN.split_once('\n').unwrap().1.replace(',', "\t");
+    assert_eq!(stored(headless.as_bytes(), &["--columns", "user,item,time,value,note"]), expected);
+
+    let database = tempfile::NamedTempFile::new().unwrap();
+    let rows = "CREATE TABLE orders (who, item, time, value, note);
+        INSERT INTO orders VALUES ('ann', 'café', 1769351400, 1250.5, 'x'), ('bob', 'tea', 1770109200, 3, NULL)";
+    rusqlite::Connection::open(&database).unwrap().execute_batch(rows).unwrap();
+    assert_eq!(
+        stored(&std::fs::read(&database).unwrap(), &["--query", "SELECT * FROM orders", "--user", "who"]),
+        expected
+    );
+    assert!(Kindred::new().refusal(&["import", "events", database.path().to_str().unwrap()]).contains("--query"));
 }
 
 #[test]
@@ -87,4 +106,67 @@ fn formulas_stay_text_in_output() {
         kindred.answer(&["recommend"], "query\nq\n").into_iter().map(|row| row["item"].clone()).collect();
     items.sort();
     assert_eq!(items, ["'=1+1", "-5"]);
+}
+
+#[test]
+fn a_dry_run_stores_nothing_and_rejects_can_be_mended() {
+    let kindred = Kindred::new();
+    kindred.write(
+        "events.csv",
+        "user,item,time,value\nann,a,2026-01-01,1\nbob,=b,soon,2\ncy,c\ndee,d,2026-01-04,4\n,,2026-01-05,\n",
+    );
+    let import = ["import", "events", "events.csv", "--rejects", "bad.csv"];
+    assert!(kindred.refusal(&import[..3]).contains("row 4"));
+    let stats = std::fs::read_dir(kindred.folder().join("data")).unwrap().count();
+    let dry = kindred.json(&[&import[..], &["--dry-run", "--dataset", "new"]].concat());
+    assert_eq!([&dry["rows"], &dry["rejected"], &dry["stored"]], [5, 3, 0]);
+    assert_eq!(std::fs::read_dir(kindred.folder().join("data")).unwrap().count(), stats);
+
+    assert_eq!(kindred.json(&import)["stored"], 2);
+    let bad = std::fs::read_to_string(kindred.folder().join("bad.csv")).unwrap();
+    let causes: Vec<_> = parse_csv(&bad).into_iter().map(|row| row["rejected_because"].clone()).collect();
+    assert!(
+        causes[0].contains(r#"row 3, column "time": "soon""#)
+            && causes[1].contains("row 4: has 2 cells")
+            && causes[2].contains("row 6"),
+        "{causes:?}"
+    );
+    kindred.write("events.csv", bad.replacen("soon", "2026-01-02", 1));
+    assert_eq!(kindred.json(&import)["stored"], 2);
+    assert!(kindred.run(&["export", "events"]).contains("\n,,bob,'=b,2026-01-02T00:00:00Z,2,\n"));
+}
+
+#[test]
+fn every_format_of_export_is_read_back_unchanged() {
+    let kindred = Kindred::new();
+    let server = kindred.serve();
+    let vector: Vec<f64> = (1..=8).map(|n| f64::from(n) / 10.0 + 0.01).collect();
+    let attributes = json!({
+        "formula": "=1+1", "quoted": "'=1", "word": "NULL", "story": "one, \"two\"\nthree", "price": 1.234, "new": true,
+        "zip": "02134", "code": "1234567890123456789", "tags": ["a|b", "c"], "time": "2026-01-05T10:00:00.000123Z", "vector": vector,
+    });
+    let dated = |time: &str, price: f64| json!({"id": "007", "time": time, "attributes": {"price": price}});
+    server.call("UpsertItems", json!({"items": [{"id": "NA", "attributes": attributes}, dated("2026-01-01T00:00:00Z", 5.0), dated("2026-02-01T00:00:00Z", -6.5)]}));
+    let events = [
+        json!({"id": "e1", "type": "view", "user": "@ann", "item": "NA", "group": "g", "value": -0.1, "context": attributes}),
+        json!({"item": "007"}),
+    ];
+    server.call("RecordEvents", json!({"events": events}));
+    let listed = |dataset: &str| {
+        let past = json!({"dataset": dataset, "id": "007", "asOf": "2026-01-15T00:00:00Z"});
+        [
+            server.call("ListItems", json!({"dataset": dataset})),
+            server.call("ListEvents", json!({"dataset": dataset})),
+            server.call("GetItem", past),
+        ]
+    };
+    for (dataset, file) in [("a", "t.csv"), ("b", "t.jsonl.gz"), ("c", "t.parquet")] {
+        for table in ["items", "events"] {
+            kindred.run(&["export", table, file, "--history", "--server", &server.address]);
+            kindred.run(&["import", table, file, "--dataset", dataset, "--server", &server.address]);
+        }
+        assert_eq!(listed(dataset), listed("default"), "{file}");
+        assert_eq!(kindred.json(&["import", "events", file])["stored"], 0);
+    }
+    assert!(kindred.run(&["export", "items"]).contains(",'=1+1,"));
 }

@@ -46,6 +46,12 @@ impl Column {
         (0..self.cells.len()).map(move |row| self.at(Some(row), time)).filter(|value| !value.is_missing())
     }
 
+    pub(super) fn change_times(&self, row: usize) -> impl Iterator<Item = Time> + '_ {
+        let changes = if let Some(Cell::Changing(changes)) = self.cells.get(row) { &changes[..] } else { &[] };
+        let from_the_start = (!self.at(Some(row), Time::MIN).is_missing()).then_some(Time::MIN);
+        changes.iter().map(|(time, _)| *time).filter(|time| *time != Time::MIN).chain(from_the_start)
+    }
+
     /// Every value that any row has ever had.
     pub(crate) fn all_values(&self) -> impl Iterator<Item = &Value> {
         self.cells.iter().flat_map(|cell| match cell {

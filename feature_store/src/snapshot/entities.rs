@@ -67,6 +67,13 @@ impl<I: Index> Entities<I> {
         self.described.get(index.get()).copied().flatten().filter(|&time| time != Time::MAX)
     }
 
+    /// When it was made and each time that it changed, in order. `Time::MIN` is for what has held from the start.
+    pub fn change_times(&self, index: I) -> Vec<Time> {
+        let changes = self.attributes.iter().flat_map(|(_, column)| column.change_times(index.get()));
+        let times: BTreeSet<Time> = changes.chain([self.created(index).unwrap_or(Time::MIN)]).collect();
+        times.into_iter().collect()
+    }
+
     pub(crate) fn is_described(&self, index: I) -> bool {
         self.described.get(index.get()).is_some_and(Option::is_some)
     }

@@ -1,19 +1,16 @@
 use std::sync::Arc;
 
-use futures::StreamExt;
 use kindred_feature_store::records::EventSelector;
 use kindred_feature_store::{Error, Result, Side, Snapshot, Time};
 use kindred_proto::v1;
 use kindred_proto::v1::data_service_server::DataService;
 use kindred_proto::v1::merge_guest_request::Guest;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Streaming};
 
 use super::entities::{self, Page};
 use super::{Api, Replies, Reply, schema};
-use crate::files::Pieces;
 use crate::host::Host;
-use crate::{import, pipeline, wire};
+use crate::{export, pipeline, wire};
 
 /// A dataset's users and items, and the time at which to read their attributes.
 fn catalog(host: &Host, dataset: &str, as_of: Option<prost_types::Timestamp>) -> Result<(Arc<Snapshot>, Time)> {
@@ -154,33 +151,17 @@ impl DataService for Api {
     type ImportStream = Replies<v1::ImportResponse>;
 
     async fn import(&self, request: Request<Streaming<v1::ImportRequest>>) -> Reply<Self::ImportStream> {
-        let mut messages = request.into_inner();
-        let first =
-            messages.message().await?.ok_or_else(|| Status::invalid_argument("options: the stream is empty"))?;
-        let (replies, receiver) = tokio::sync::mpsc::channel(64);
-        let (api, runtime, progress) = (self.clone(), tokio::runtime::Handle::current(), replies.clone());
-        tokio::spawn(async move {
-            let imported = api.blocking(move |host| {
-                let rest = std::iter::from_fn(|| runtime.block_on(messages.next()));
-                let pieces = std::iter::once(Ok(first.data))
-                    .chain(rest.map(|m| m.map(|m| m.data).map_err(std::io::Error::other)));
-                // A client that reads no replies until it has sent everything must not stall the import.
-                let report = |reply: &v1::ImportResponse| match reply.done || progress.capacity() > 1 {
-                    true => progress.blocking_send(Ok(reply.clone())).or(Err(Error::Cancelled)),
-                    false => Ok(()),
-                };
-                import::import(
-                    &host.dataset_or_new(&first.dataset)?.dataset,
-                    first.options.unwrap_or_default(),
-                    Pieces::new(pieces),
-                    report,
-                )
-            });
-            if let Err(status) = imported.await {
-                replies.send(Err(status)).await.ok();
-            }
-        });
-        Ok(Response::new(Box::pin(ReceiverStream::new(receiver))))
+        self.import_file(request.into_inner()).await
+    }
+
+    type ExportStream = Replies<v1::ExportResponse>;
+
+    async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
+        let r = request.into_inner();
+        self.download(
+            |data| v1::ExportResponse { data },
+            move |host, out| export::export(&host.dataset(&r.dataset)?.dataset, &r, out),
+        )
     }
 
     async fn get_schema(&self, request: Request<v1::GetSchemaRequest>) -> Reply<v1::GetSchemaResponse> {

@@ -202,7 +202,11 @@ impl EvaluationService for Api {
                 Training::new(host.dataset(&r.dataset)?.dataset.snapshot()?, None, filter, Progress::default())?;
             let (data, _) =
                 min_counts(r.min_user_events, r.min_item_events).check(&whole, registry::DEFAULT.task(&whole)?)?;
-            Ok(v1::CheckDataResponse { data: Some(from_fields(&data)?), diagnosis: data.diagnosis() })
+            Ok(v1::CheckDataResponse {
+                data: Some(from_fields(&data)?),
+                diagnosis: data.diagnosis(),
+                ..pipeline::health(&whole.snapshot)
+            })
         })
         .await
     }

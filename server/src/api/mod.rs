@@ -9,6 +9,7 @@ mod placements;
 mod recommendations;
 mod schema;
 mod segments;
+mod transfer;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -115,7 +116,7 @@ pub fn services(host: Arc<Host>) -> Routes {
         .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
 }
 
-/// Answers gRPC, with health and reflection, and JSON, until `stop`. Calls in progress then get a moment to finish.
+/// Answers gRPC, with health and reflection, gRPC-Web, JSON and the console until `stop`. Calls in progress then get a moment to finish.
 pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
     const UPKEEP: std::time::Duration = std::time::Duration::from_millis(200);
@@ -135,7 +136,8 @@ pub async fn serve(host: Arc<Host>, listener: TcpListener, stop: impl Future<Out
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    let routes = Routes::from(routes.into_axum_router().layer(axum::middleware::from_fn(json::transcode)));
+    let routes = routes.into_axum_router().layer(tonic_web::GrpcWebLayer::new());
+    let routes = Routes::from(routes.layer(axum::middleware::from_fn(json::transcode)).merge(crate::console::routes()));
     let (stopping, stopped) = tokio::sync::oneshot::channel();
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let mut server = tonic::transport::Server::builder().accept_http1(true);

@@ -37,15 +37,34 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Tour a generated marketplace and rental platform, on a real server
-    Demo,
-    /// Answer gRPC, and JSON over HTTP
+    #[command(after_help = "Example: kindred demo --console")]
+    Demo {
+        /// Afterwards, keep the server and its web console open
+        #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1:50051", value_parser = address)]
+        console: Option<SocketAddr>,
+    },
+    /// Write the demo's generated data as CSV files
+    #[command(after_help = "Example: kindred sample marketplace")]
+    Sample {
+        which: crate::demo::Sample,
+        /// Where to put them
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Answer gRPC, gRPC-Web and JSON over HTTP, and show the web console
     Serve {
         #[arg(long, default_value = "127.0.0.1:50051", value_name = "ADDRESS", value_parser = address)]
         listen: SocketAddr,
     },
-    /// Store CSV files of events, users or items
-    #[command(after_help = "Example: kindred import events orders.csv.gz --user customer_no --item sku")]
-    Import(Import),
+    /// Store files of events, users or items
+    #[command(after_help = "Examples:
+  kindred import events orders.csv.gz --user customer_no --item sku --dry-run
+  kindred import events ratings.tsv --columns user,item,rating,timestamp --rejects bad.csv
+  kindred import items shop.db --query 'SELECT sku AS id, title, price FROM products'")]
+    Import(Box<Import>),
+    /// Write events, users or items as CSV, JSON Lines or Parquet
+    #[command(after_help = "Example: kindred export events events.parquet")]
+    Export(super::export::Export),
     /// Show the schema, or set parts of it
     #[command(after_help = super::schema::KEYS)]
     Schema {
@@ -157,6 +176,9 @@ pub enum Command {
     },
     /// List the algorithms and their settings
     Algorithms,
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example: kindred completions bash > ~/.local/share/bash-completion/completions/kindred")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum, strum::Display)]
@@ -167,10 +189,20 @@ pub enum Table {
     Items,
 }
 
+impl From<Table> for v1::Scope {
+    fn from(table: Table) -> Self {
+        match table {
+            Table::Events => Self::Event,
+            Table::Users => Self::User,
+            Table::Items => Self::Item,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Import {
     pub table: Table,
-    /// CSV with a header, gzipped or not; - is standard input
+    /// CSV, TSV, JSON Lines or Parquet, gzipped or not; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The column of ids: of users or items, or of events
@@ -194,6 +226,15 @@ pub struct Import {
     /// The column of requests, baskets or sessions
     #[arg(long, value_name = "COLUMN")]
     pub group: Option<String>,
+    /// The file is a SQLite database, and this selects the rows
+    #[arg(long, value_name = "SQL")]
+    pub query: Option<String>,
+    /// Show how the file would be read, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Write bad rows to this file, with their causes, and store the others
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
     #[command(flatten)]
     pub format: Format,
 }
@@ -210,6 +251,9 @@ pub struct Format {
     /// The decimal mark
     #[arg(long)]
     decimal: Option<Decimal>,
+    /// The columns' names, for a file without a header
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    columns: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -246,6 +290,7 @@ impl Format {
             encoding: self.encoding.clone().unwrap_or_default(),
             time_format: time_format.into(),
             decimal: decimal.into(),
+            headers: self.columns.iter().map(|name| name.trim().into()).collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ use kindred_proto::v1::{self, ImportOptions, ImportRequest, ImportResponse};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::arguments::{Import, Table};
-use super::{Client, output};
+use super::{Client, export, output, sqlite};
 
 const PIECE_BYTES: u64 = 1 << 18;
 
@@ -26,7 +26,7 @@ pub(super) fn file_name(path: &Path) -> String {
 }
 
 pub async fn import(client: &Client, arguments: Import, json: bool) -> anyhow::Result<()> {
-    let Import { table, files, id, kind, user, item, time, value, group, format } = arguments;
+    let Import { table, files, id, kind, user, item, time, value, group, format, query, dry_run, rejects } = arguments;
     let named = [
         ("id", id),
         ("type", kind),
@@ -36,22 +36,34 @@ pub async fn import(client: &Client, arguments: Import, json: bool) -> anyhow::R
         ("value", value),
         ("group", group),
     ];
-    let scope = match table {
-        Table::Events => v1::Scope::Event,
-        Table::Users => v1::Scope::User,
-        Table::Items => v1::Scope::Item,
-    };
     let columns = named.into_iter().filter_map(|(field, column)| Some((field.into(), column?))).collect();
-    let options =
-        ImportOptions { table: scope.into(), file_name: String::new(), columns, format: Some(format.message()) };
+    let options = ImportOptions {
+        table: v1::Scope::from(table).into(),
+        file_name: String::new(),
+        columns,
+        format: Some(format.message()),
+        dry_run,
+        reject_bad_rows: rejects.is_some(),
+    };
+    if let Some(rejects) = &rejects {
+        anyhow::ensure!(files.len() == 1, "--rejects takes the bad rows of one file; import them one at a time");
+        let is_input =
+            rejects.canonicalize().is_ok_and(|rejects| files[0].canonicalize().is_ok_and(|file| file == rejects));
+        anyhow::ensure!(!is_input, "--rejects would replace the file that is being imported");
+    }
     for path in files {
-        let name = file_name(&path);
-        let imported = send(client, ImportOptions { file_name: name.clone(), ..options.clone() }, open(&path)?).await?;
-        output::reply(json, &imported, |imported| summary(&name, table, imported))?;
+        let (name, file) =
+            (file_name(&path), query.as_ref().map_or_else(|| open(&path), |sql| sqlite::query(&path, sql))?);
+        let mut imported = send(client, ImportOptions { file_name: name.clone(), ..options.clone() }, file).await?;
+        if let Some(rejects) = &rejects {
+            export::save(Some(rejects), futures::stream::iter([Ok(std::mem::take(&mut imported.rejects))])).await?;
+        }
+        output::reply(json, &imported, |imported| summary(&name, table, dry_run, imported))?;
     }
     Ok(())
 }
 
+/// The last reply, with all the rejects in it.
 pub async fn send(
     client: &Client,
     options: ImportOptions,
@@ -83,9 +95,11 @@ pub async fn send(
     });
     let imported = async {
         let mut replies = client.data().import(ReceiverStream::new(pieces)).await?.into_inner();
+        let mut rejects = Vec::new();
         while let Some(reply) = replies.message().await? {
+            rejects.extend_from_slice(&reply.rejects);
             if reply.done {
-                return Ok(reply);
+                return Ok(ImportResponse { rejects: rejects.into(), ..reply });
             }
             let handled = reply.stored + reply.duplicates + reply.conflicts;
             bar.set_message(format!("{} rows {}", reply.rows, if handled == 0 { "read" } else { "to store" }));
@@ -101,21 +115,33 @@ pub async fn send(
     }
 }
 
-fn summary(name: &str, table: Table, imported: &ImportResponse) -> String {
+fn summary(name: &str, table: Table, dry_run: bool, imported: &ImportResponse) -> String {
     let columns =
         imported.columns.iter().filter(|column| !column.header.is_empty() || !column.field.is_empty()).map(|column| {
             let use_ = match output::word(column.kind().as_str_name()) {
-                _ if column.field.is_empty() => "empty, so left out".into(),
+                _ if column.field.is_empty() => "left out".into(),
                 kind if kind.is_empty() => format!("the {}", column.field),
                 kind => format!("a {kind}"),
             };
             [column.header.clone(), use_]
         });
-    let ImportResponse { rows, stored, duplicates, conflicts, .. } = imported;
-    let mut text = format!(
-        "{}\n{name}: {rows} rows; {stored} {table} stored, {duplicates} already there.",
-        output::table(["Column", "Read as"], columns)
-    );
+    let ImportResponse { rows, stored, duplicates, conflicts, rejected, .. } = imported;
+    let outcome = if dry_run {
+        "nothing stored, as this is a dry run".into()
+    } else {
+        format!("{stored} {table} stored, {duplicates} already there")
+    };
+    let rejected = if *rejected > 0 { format!(", {rejected} rejected") } else { String::new() };
+    let mut text =
+        format!("{}\n{name}: {rows} rows{rejected}; {outcome}.", output::table(["Column", "Read as"], columns));
+    let lacks = |field: &str| {
+        matches!(table, Table::Events)
+            && imported.columns.iter().all(|column| column.field != field || column.kind != 0)
+    };
+    let time = imported.columns.iter().find(|column| column.kind() == v1::Kind::Time);
+    if let Some(column) = time.filter(|_| lacks("time")) {
+        text += &format!("\nThe events have no time. If that is {:?}, the import needs --time {0:?}.", column.header);
+    }
     if *conflicts > 0 {
         let ids = imported.conflicting_ids.iter().map(|id| format!("{id:?}")).join(", ");
         text += &format!("\n{conflicts} were not stored, because their ids are in use with other content: {ids}.");

@@ -4,6 +4,7 @@ pub(crate) mod answers;
 mod arguments;
 mod client;
 pub(crate) mod evaluate;
+mod export;
 pub(crate) mod import;
 mod lifecycle;
 pub(crate) mod output;
@@ -11,6 +12,7 @@ mod placements;
 mod queries;
 mod schema;
 mod segments;
+mod sqlite;
 pub(crate) mod training;
 mod vectors;
 
@@ -20,8 +22,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use arguments::{Arguments, Command, Global};
-use clap::Parser;
+pub use arguments::Arguments;
+use arguments::{Command, Global};
+use clap::{CommandFactory, Parser};
 pub(crate) use client::Client;
 
 use crate::api;
@@ -61,12 +64,19 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         None => Ok(Client::in_process(api::services(Host::new(folder.clone(), Lifetime::Command)?), &dataset)),
     };
     match command {
-        Command::Demo | Command::Serve { .. } if server.is_some() => {
+        Command::Demo { .. } | Command::Serve { .. } if server.is_some() => {
             bail!("--server does not apply: this command starts a server")
         }
-        Command::Demo => crate::demo::run(data).await,
+        Command::Demo { console } => crate::demo::run(data, console).await,
+        Command::Sample { which, folder } => which.save(&folder),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kindred", &mut script);
+            output::print(String::from_utf8(script)?)
+        }
+        Command::Export(arguments) => export::export(&client().await?, arguments, json).await,
         Command::Serve { listen } => serve(folder, listen).await,
-        Command::Import(arguments) => import::import(&client().await?, arguments, json).await,
+        Command::Import(arguments) => import::import(&client().await?, *arguments, json).await,
         Command::Schema { set, reset } => schema::schema(&client().await?, set, reset, json).await,
         Command::Stats => schema::stats(&client().await?, json).await,
         Command::Train { name, recipe, promote } => output::reply(
@@ -112,11 +122,11 @@ async fn serve(folder: PathBuf, address: SocketAddr) -> anyhow::Result<()> {
     }
     let host = tokio::task::block_in_place(|| Host::new(folder, Lifetime::Server))?;
     let stop = stop_signal()?;
-    eprintln!("listening on {}", listener.local_addr()?);
+    eprintln!("listening on {0}\nthe console is at http://{0}/", listener.local_addr()?);
     api::serve(host, listener, stop).await
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     #[cfg(windows)]

@@ -1,10 +1,11 @@
 //! Results go to standard output, and progress to standard error.
 
-use std::borrow::Cow;
 use std::io::Write;
 
 use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
+
+pub use crate::files::escape::inert;
 
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
@@ -49,13 +50,6 @@ pub fn time(time: Option<prost_types::Timestamp>) -> String {
 /// `KIND_NUMBER` as `number`, and an unspecified value as nothing.
 pub fn word(variant: &str) -> String {
     variant.rsplit('_').next().filter(|last| *last != "UNSPECIFIED").unwrap_or_default().to_lowercase()
-}
-
-/// A CSV cell that a spreadsheet will not run as a formula: such text gets a leading apostrophe.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    let starts_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    let is_plain = text.starts_with(['+', '-']) && text.parse::<f64>().is_ok();
-    if starts_formula && !is_plain { format!("'{text}").into() } else { text.into() }
 }
 
 pub fn csv() -> csv::Writer<std::io::Stdout> {

@@ -92,13 +92,13 @@ impl QueryReader {
             format,
             &[Field::Query, Field::User, Field::Item, Field::Group, Field::Time, Field::History, Field::Cart],
         )?;
-        let kind = |column: usize| match (self.kind(&sheet.layout.headers[column]), sheet.kind(column)) {
+        let kind = |column: usize| match (self.kind(sheet.layout.name(column)), sheet.kind(column)) {
             (Some(Kind::Category), Some(Kind::List)) => Kind::List,
             (stored, suggested) => stored.or(suggested).unwrap_or(Kind::Category),
         };
         let mut queries = Vec::with_capacity(sheet.rows);
         sheet.for_each_chunk(|chunk| {
-            let cells = Cells { sheet: &sheet, chunk, zone: &self.zone };
+            let cells = Cells::new(&sheet, chunk, &self.zone);
             let (labels, users, items, groups) =
                 (cells.ids(Field::Query)?, cells.ids(Field::User)?, cells.ids(Field::Item)?, cells.ids(Field::Group)?);
             let (histories, carts) = (cells.id_lists(Field::History)?, cells.id_lists(Field::Cart)?);
@@ -106,7 +106,7 @@ impl QueryReader {
             let context: Vec<_> = sheet
                 .layout
                 .others()
-                .map(|n| Ok::<_, Error>((&sheet.layout.headers[n], cells.values(n, kind(n))?)))
+                .map(|n| Ok::<_, Error>((sheet.layout.name(n), cells.values(n, kind(n))?)))
                 .try_collect()?;
             for row in cells.rows() {
                 let [label, user, item, group] = [&labels, &users, &items, &groups]
@@ -117,11 +117,11 @@ impl QueryReader {
                 let [history, cart] = [&histories, &carts].map(|lists| lists.get(row).cloned().unwrap_or_default());
                 let context = context
                     .iter()
-                    .filter_map(|(name, values)| Some(((*name).clone(), wire::value_message(values.get(row)?))));
+                    .filter_map(|(name, values)| Some(((*name).to_owned(), wire::value_message(values.get(row)?))));
                 let time = times.get(row).copied().map(wire::timestamp);
                 queries.push(Query { label, user, item, group, time, history, cart, context: context.collect() });
             }
-            Ok(())
+            cells.check()
         })?;
         Ok(queries)
     }
@@ -134,6 +134,7 @@ fn read(path: &Path, format: &Format, fields: &[Field]) -> anyhow::Result<Sheet>
         fields,
         needed: &[Field::Query],
         named: &[],
+        keeps_rejects: false,
     };
     Ok(Sheet::read(import::open(path)?.0, &expected, |_| Ok(()))?)
 }
@@ -142,9 +143,9 @@ fn read(path: &Path, format: &Format, fields: &[Field]) -> anyhow::Result<Sheet>
 pub fn truth(path: &Path, format: &Format) -> anyhow::Result<foldhash::HashMap<String, Vec<v1::Truth>>> {
     let sheet = read(path, format, &[Field::Query, Field::Item, Field::Value])?;
     let propensity = sheet.layout.others().find(|&n| sheet.layout.headers[n].eq_ignore_ascii_case("propensity"));
-    let mut truth = foldhash::HashMap::<_, Vec<_>>::default();
+    let (mut truth, utc) = (foldhash::HashMap::<_, Vec<_>>::default(), TimeZone::UTC);
     sheet.for_each_chunk(|chunk| {
-        let cells = Cells { sheet: &sheet, chunk, zone: &TimeZone::UTC };
+        let cells = Cells::new(&sheet, chunk, &utc);
         let (labels, items) = (cells.ids(Field::Query)?, cells.ids(Field::Item)?);
         let (values, chances) = (cells.numbers(sheet.layout.column(Field::Value))?, cells.numbers(propensity)?);
         for row in cells.rows() {
@@ -157,7 +158,7 @@ pub fn truth(path: &Path, format: &Format) -> anyhow::Result<foldhash::HashMap<S
                 propensity: chances.get(row).copied(),
             });
         }
-        Ok(())
+        cells.check()
     })?;
     Ok(truth)
 }

@@ -2,18 +2,21 @@
 
 pub mod marketplace;
 pub mod rentals;
+mod sample;
+mod traffic;
 
 use std::io::Cursor;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use jiff::civil::Weekday;
 use jiff::tz::TimeZone;
 use kindred_feature_store::Time;
+use kindred_proto::v1;
 use kindred_proto::v1::explain_request::Request;
-use kindred_proto::v1::{self, Scope};
-use marketplace::Marketplace;
 use rentals::Rentals;
+pub use sample::Sample;
 
 use crate::cli::output::{number, print, table};
 use crate::cli::{Client, answers, import, training};
@@ -23,13 +26,15 @@ use crate::{api, wire};
 const MARKETPLACE: &str = "demo-marketplace";
 const RENTALS: &str = "demo-rentals";
 
-/// Keeps its datasets in `folder`, or else in a temporary one.
-pub(crate) async fn run(folder: Option<PathBuf>) -> anyhow::Result<()> {
+/// Keeps its datasets in `folder`, or else in a temporary one. With a `console`, it serves there until it is stopped.
+pub(crate) async fn run(folder: Option<PathBuf>, console: Option<SocketAddr>) -> anyhow::Result<()> {
     let temporary = tempfile::tempdir()?;
     let host = tokio::task::block_in_place(|| {
         Host::new(folder.clone().unwrap_or_else(|| temporary.path().into()), Lifetime::Server)
     })?;
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let wanted = console.unwrap_or(([127, 0, 0, 1], 0).into());
+    anyhow::ensure!(wanted.ip().is_loopback(), "--console: the demo has no keys, so it listens only on loopback");
+    let listener = tokio::net::TcpListener::bind(wanted).await.with_context(|| format!("cannot listen on {wanted}"))?;
     let address = listener.local_addr()?.to_string();
     print(format_args!(
         "Started a server on {address}. Everything below goes over gRPC, and all the data is synthetic."
@@ -44,6 +49,12 @@ pub(crate) async fn run(folder: Option<PathBuf>) -> anyhow::Result<()> {
         toured = toured => toured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("the demo was interrupted")),
     };
+    if toured.is_ok() && console.is_some() {
+        traffic::experiment(&Client::remote(&address, MARKETPLACE).await?).await?;
+        let stop = crate::cli::stop_signal()?;
+        print(format_args!("\nThe console is at http://{address}/ until you press Ctrl-C."))?;
+        stop.await;
+    }
     drop(finished);
     server.await??;
     toured?;
@@ -63,7 +74,7 @@ pub(crate) async fn run(folder: Option<PathBuf>) -> anyhow::Result<()> {
 }
 
 /// Imports the files, unless an earlier demo has, and trains.
-async fn prepare(client: &Client, model: &str, files: [(Scope, String); 2]) -> anyhow::Result<()> {
+async fn prepare(client: &Client, model: &str, sample: Sample) -> anyhow::Result<()> {
     let stats = async || {
         client
             .data()
@@ -72,7 +83,7 @@ async fn prepare(client: &Client, model: &str, files: [(Scope, String); 2]) -> a
             .map(|stats| stats.into_inner().events)
     };
     if stats().await.unwrap_or(0) == 0 {
-        for (table, csv) in files {
+        for (table, csv) in sample.files() {
             let (options, length) = (
                 v1::ImportOptions { table: table.into(), file_name: "generated".into(), ..Default::default() },
                 csv.len() as u64,
@@ -108,9 +119,7 @@ async fn tour_marketplace(client: &Client) -> anyhow::Result<()> {
     print(
         "\n== A freelancer marketplace ==\nEach job was shown to some freelancers, of whom a few were messaged, and one was hired and rated.",
     )?;
-    let mut market = Marketplace::new(150, 1);
-    let files = [(Scope::Item, market.items_csv()), (Scope::Event, market.events_csv(2_500, Time::now()))];
-    prepare(client, "matches", files).await?;
+    prepare(client, "matches", Sample::Marketplace).await?;
 
     let job = [("work", "photography"), ("scope", "medium"), ("budget", "medium")];
     let context: wire::Fields = job.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
@@ -165,9 +174,8 @@ async fn tour_marketplace(client: &Client) -> anyhow::Result<()> {
 
 async fn tour_rentals(client: &Client) -> anyhow::Result<()> {
     print("\n== A rental platform ==\nEach flat has had a price for every night.")?;
-    let (mut rentals, today) = (Rentals::new(200, 1), Time::now().local(&TimeZone::UTC).date());
-    let files = [(Scope::User, rentals.users_csv()), (Scope::Event, rentals.events_csv(120, today, &[]))];
-    prepare(client, "prices", files).await?;
+    let (rentals, today) = (Rentals::new(sample::FLATS, sample::SEED), Time::now().local(&TimeZone::UTC).date());
+    prepare(client, "prices", Sample::Rentals).await?;
 
     let flat = &rentals.listings[0];
     let described: wire::Fields =

@@ -1,14 +1,18 @@
 //! Turning a column's cells into ids, times and values.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use compact_str::CompactString;
 use jiff::tz::TimeZone;
 use kindred_feature_store::{Duration, Error, Kind, Result, Time, Value, limits};
 use kindred_proto::v1::{DecimalMark, TimeFormat};
 
+use super::escape::{is_missing, unguarded};
 use super::numbers::{self, Decimal};
-use super::profile::is_missing;
+
 use super::times::{self, Order, Spelling};
-use super::{Chunk, Field, Sheet};
+use super::{Chunk, Field, Reject, Sheet, lists};
 
 /// One chunk of a column, read.
 pub struct Coded<'a, T> {
@@ -30,35 +34,66 @@ impl<T> Coded<'_, T> {
     }
 }
 
-/// Reads one chunk's columns. An error names the row and the column. A column that the file lacks reads as missing.
+/// Reads one chunk's columns. A column that the file lacks reads as missing, and so does a bad cell, which spoils its
+/// row. An error is for what is wrong with a whole column.
 pub struct Cells<'a> {
-    pub sheet: &'a Sheet,
-    pub chunk: &'a Chunk,
-    pub zone: &'a TimeZone,
+    sheet: &'a Sheet,
+    chunk: &'a Chunk,
+    zone: &'a TimeZone,
+    /// The first fault of each spoiled row.
+    faults: RefCell<BTreeMap<usize, Error>>,
 }
 
 impl<'a> Cells<'a> {
-    pub fn rows(&self) -> std::ops::Range<usize> {
-        0..self.chunk.lines.len()
+    pub fn new(sheet: &'a Sheet, chunk: &'a Chunk, zone: &'a TimeZone) -> Self {
+        Self { sheet, chunk, zone, faults: RefCell::default() }
+    }
+
+    /// Those that no column read so far has spoiled.
+    pub fn rows(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.chunk.lines.len()).filter(|row| !self.faults.borrow().contains_key(row))
+    }
+
+    pub fn spoil(&self, row: usize, cause: &str) {
+        self.faults.borrow_mut().insert(row, Error::invalid(self.sheet.row_place(self.chunk, row), cause));
+    }
+
+    /// The spoiled rows, in order.
+    pub fn rejects(self) -> impl Iterator<Item = Reject> + 'a {
+        let chunk = self.chunk;
+        self.faults.into_inner().into_iter().map(move |(row, cause)| Reject {
+            line: chunk.lines[row],
+            cause,
+            cells: chunk.columns.iter().map(|column| unguarded(column.cell(row)).into()).collect(),
+        })
+    }
+
+    /// Fails at the first spoiled row.
+    pub fn check(self) -> Result<()> {
+        self.rejects().next().map_or(Ok(()), |reject| Err(reject.cause))
     }
 
     fn read<T>(&self, column: Option<usize>, read: impl Fn(&str) -> Result<T, String>) -> Result<Coded<'a, T>> {
         let Some(column) = column else { return Ok(Coded { values: Vec::new(), codes: &[] }) };
         let (cells, profile) = (&self.chunk.columns[column], &self.sheet.profiles[column]);
-        let keeps_na = profile.cells > 0 && !profile.not_two_capitals;
-        let read = |(code, cell): (usize, &str)| match cell {
-            _ if is_missing(cell) && !(keeps_na && cell == "NA") => Ok(None),
-            _ => read(cell).map(Some).map_err(|cause| {
-                let row = cells.codes.iter().position(|&held| held as usize == code).unwrap_or(0);
-                let place = format!(
-                    "{}, column {:?}",
-                    self.sheet.row_place(self.chunk, row),
-                    self.sheet.layout.headers[column]
-                );
-                Error::invalid(place, cause)
-            }),
+        let (keeps_na, mut causes) = (profile.cells > 0 && !profile.not_two_capitals, BTreeMap::new());
+        let read = |(cell, code): (&str, u32)| match unguarded(cell) {
+            _ if is_missing(cell) && !(keeps_na && cell == "NA") => None,
+            text => read(text).map_err(|cause| (!is_missing(text)).then(|| causes.insert(code, cause))).ok(),
         };
-        Ok(Coded { values: cells.cells().enumerate().map(read).collect::<Result<_>>()?, codes: &cells.codes })
+        let values = cells.cells().zip(0..).map(read).collect();
+        for (row, cause) in cells
+            .codes
+            .iter()
+            .take_while(|_| !causes.is_empty())
+            .enumerate()
+            .filter_map(|(row, code)| Some((row, causes.get(code)?)))
+        {
+            let place =
+                || format!("{}, column {:?}", self.sheet.row_place(self.chunk, row), self.sheet.layout.headers[column]);
+            self.faults.borrow_mut().entry(row).or_insert_with(|| Error::invalid(place(), cause));
+        }
+        Ok(Coded { values, codes: &cells.codes })
     }
 
     pub fn ids(&self, field: Field) -> Result<Coded<'a, CompactString>> {
@@ -68,9 +103,8 @@ impl<'a> Cells<'a> {
         })
     }
 
-    /// Ids written as `a|b|c`.
     pub fn id_lists(&self, field: Field) -> Result<Coded<'a, Vec<String>>> {
-        let split = |cell: &str| cell.split('|').map(str::trim).filter(|id| !id.is_empty()).map(String::from).collect();
+        let split = |cell: &str| lists::parse(cell).words().iter().map(|id| id.as_str().into()).collect();
         self.read(self.sheet.layout.column(field), |cell| Ok(split(cell)))
     }
 
@@ -103,7 +137,8 @@ impl<'a> Cells<'a> {
             Kind::Number => Ok(wrap(self.numbers(Some(column))?, Value::Number)),
             Kind::Time => Ok(wrap(self.times(Some(column))?, Value::Time)),
             _ => self.read(Some(column), |cell| {
-                let value = kind.coerce(Value::text(cell), self.zone)?;
+                let value =
+                    if kind == Kind::List { lists::parse(cell) } else { kind.coerce(Value::text(cell), self.zone)? };
                 value.check().map(|()| value)
             }),
         }
@@ -113,7 +148,7 @@ impl<'a> Cells<'a> {
 impl Sheet {
     /// The kind that a column's cells suggest. `None` if it has no values.
     pub fn kind(&self, column: usize) -> Option<Kind> {
-        self.profiles[column].kind(&self.layout.headers[column])
+        self.profiles[column].kind(self.layout.name(column))
     }
 
     fn ambiguous(&self, column: usize, cause: String) -> Error {

@@ -5,14 +5,15 @@ use std::io::{self, Read, Write};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use kindred_feature_store::{Error, Place, Result};
+use kindred_feature_store::{Error, Result, limits};
 
-use super::header::{Layout, reader, trim};
+use super::header::trim;
 
 const CHUNK_ROWS: usize = 1 << 16;
 const CHUNK_BYTES: usize = 32 << 20;
 /// A longer row is far more likely a quote that was never closed.
-const ROW_BYTES: usize = 16 << 20;
+pub(super) const ROW_BYTES: usize = 16 << 20;
+pub const MOST_REJECTS: usize = 100_000;
 
 pub(super) const NOT_UTF8: &str = "is not UTF-8 text. Give the file's encoding, such as --encoding windows-1252";
 
@@ -26,6 +27,14 @@ pub struct Column {
 }
 
 impl Column {
+    fn empty(rows: usize) -> Self {
+        Self { text: String::new(), ends: if rows == 0 { Vec::new() } else { vec![0] }, codes: vec![0; rows] }
+    }
+
+    pub fn cell(&self, row: usize) -> &str {
+        trim(self.raw(self.codes[row] as usize))
+    }
+
     fn raw(&self, code: usize) -> &str {
         &self.text[code.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[code] as usize]
     }
@@ -71,21 +80,19 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    fn new(width: usize) -> Self {
-        Self { lines: Vec::new(), columns: (0..width).map(|_| Column::default()).collect() }
-    }
-
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let width = [self.columns.len()];
         let columns = self.columns.iter();
         let parts =
             columns.flat_map(|c| [c.text.as_bytes(), bytemuck::cast_slice(&c.ends), bytemuck::cast_slice(&c.codes)]);
-        for part in parts.chain([bytemuck::cast_slice(&self.lines)]) {
+        for part in [bytemuck::cast_slice(&width), bytemuck::cast_slice(&self.lines)].into_iter().chain(parts) {
             out.write_all(&part.len().to_ne_bytes())?;
             out.write_all(part)?;
         }
         Ok(())
     }
 
+    /// Columns that appeared only in later chunks are empty.
     pub(super) fn read(input: &mut impl Read, width: usize) -> io::Result<Self> {
         fn part<T: bytemuck::Pod>(input: &mut impl Read) -> io::Result<Vec<T>> {
             let mut length = [0; size_of::<usize>()];
@@ -93,70 +100,94 @@ impl Chunk {
             let mut part = vec![T::zeroed(); usize::from_ne_bytes(length) / size_of::<T>()];
             input.read_exact(bytemuck::cast_slice_mut(&mut part)).map(|()| part)
         }
-        let column = |_| {
-            let text = String::from_utf8(part(input)?).map_err(io::Error::other)?;
-            Ok(Column { text, ends: part(input)?, codes: part(input)? })
+        let (written, lines) = (part::<usize>(input)?[0], part::<u32>(input)?);
+        let column = |n| match n < written {
+            true => {
+                let text = String::from_utf8(part(input)?).map_err(io::Error::other)?;
+                Ok(Column { text, ends: part(input)?, codes: part(input)? })
+            }
+            false => Ok(Column::empty(lines.len())),
         };
-        Ok(Self { columns: (0..width).map(column).collect::<io::Result<_>>()?, lines: part(input)? })
+        Ok(Self { columns: (0..width).map(column).collect::<io::Result<_>>()?, lines })
     }
 }
 
-/// Parses the rows after the header. Empty rows and repeats of the header are skipped.
-pub(super) fn read(
-    text: impl Read,
-    name: &str,
-    layout: &Layout,
-    mut take: impl FnMut(Chunk) -> Result<()>,
-) -> Result<()> {
-    let (width, hasher) = (layout.headers.len(), RandomState::default());
-    let needed = layout.headers.iter().rposition(|header| !header.is_empty()).map_or(0, |last| last + 1);
-    let mut reader = reader(layout.separator, text.take(ROW_BYTES as u64));
-    let (mut record, mut chunk, mut bytes) = (csv::ByteRecord::new(), Chunk::new(width), 0);
-    let mut codes = vec![HashTable::new(); width];
-    let mut totals = None;
-    for number in 0.. {
-        reader.get_mut().set_limit(ROW_BYTES as u64);
-        if !reader.read_byte_record(&mut record).at(name)? {
-            break;
+/// A row that was left out.
+pub struct Reject {
+    pub line: u32,
+    pub cause: Error,
+    pub cells: Vec<String>,
+}
+
+/// Gathers the rows of any kind of file into chunks.
+pub(super) struct Assembler<'a> {
+    pub name: &'a str,
+    pub headers: Vec<String>,
+    /// Without this, a row that cannot be split into cells stops the reading.
+    pub rejects: Option<Vec<Reject>>,
+    chunk: Chunk,
+    codes: Vec<HashTable<u32>>,
+    hasher: RandomState,
+    bytes: usize,
+    take: &'a mut dyn FnMut(Chunk) -> Result<()>,
+}
+
+impl<'a> Assembler<'a> {
+    pub fn new(name: &'a str, keeps_rejects: bool, take: &'a mut dyn FnMut(Chunk) -> Result<()>) -> Self {
+        let (chunk, codes, hasher, headers) = Default::default();
+        Self { name, headers, rejects: keeps_rejects.then(Vec::new), chunk, codes, hasher, bytes: 0, take }
+    }
+
+    pub fn place(&self, line: u32) -> String {
+        format!("{} row {line}", self.name)
+    }
+
+    pub fn add_column(&mut self, header: String) -> Result<()> {
+        if self.headers.len() == limits::FIELDS {
+            return Err(Error::invalid(self.name, format!("has too many columns; the limit is {}", limits::FIELDS)));
         }
-        let line = record.position().map_or(0, csv::Position::line) as u32;
-        let row = || format!("{name} row {line}");
-        let is_blank = |cell: &[u8]| cell.trim_ascii().is_empty();
-        if reader.get_ref().limit() == 0 {
-            return Err(Error::invalid(row(), format!("is over {} MiB long; is a quote not closed?", ROW_BYTES >> 20)));
-        }
-        let is_header = || record.iter().map(<[u8]>::trim_ascii).eq(layout.headers.iter().map(String::as_bytes));
-        if number < layout.skipped || is_blank(record.as_slice()) || is_header() {
-            continue;
-        }
-        if record.len() < needed || (record.len() > width && !record.iter().skip(width).all(is_blank)) {
-            return Err(Error::invalid(row(), format!("has {} cells, and the header has {needed}", record.len())));
-        }
-        for (n, (column, codes)) in chunk.columns.iter_mut().zip(&mut codes).enumerate() {
-            if column.push(record.get(n).unwrap_or_default(), codes, &hasher).is_err() {
-                return Err(Error::invalid(format!("{}, column {:?}", row(), layout.headers[n]), NOT_UTF8));
+        self.headers.push(header);
+        self.chunk.columns.push(Column::empty(self.chunk.lines.len()));
+        self.codes.push(HashTable::new());
+        Ok(())
+    }
+
+    /// `cell` gives the bytes of each column.
+    #[inline]
+    pub fn push<'c>(&mut self, line: u32, cell: impl Fn(usize) -> &'c [u8]) -> Result<()> {
+        for (n, (column, codes)) in self.chunk.columns.iter_mut().zip(&mut self.codes).enumerate() {
+            let cell = cell(n);
+            self.bytes += cell.len() + 4;
+            if column.push(cell, codes, &self.hasher).is_err() {
+                return Err(Error::invalid(
+                    format!("{} row {line}, column {:?}", self.name, self.headers[n]),
+                    NOT_UTF8,
+                ));
             }
         }
-        chunk.lines.push(line);
-        totals = is_totals(&record).then(row);
-        bytes += record.as_slice().len() + 4 * width;
-        if chunk.lines.len() == CHUNK_ROWS || bytes > CHUNK_BYTES {
-            take(std::mem::replace(&mut chunk, Chunk::new(width)))?;
-            codes.iter_mut().for_each(HashTable::clear);
-            bytes = 0;
+        self.chunk.lines.push(line);
+        if self.chunk.lines.len() == CHUNK_ROWS || self.bytes > CHUNK_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn reject(&mut self, line: u32, cause: String, cells: impl FnOnce() -> Vec<String>) -> Result<()> {
+        let cause = Error::invalid(self.place(line), cause);
+        match &mut self.rejects {
+            Some(rejects) if rejects.len() < MOST_REJECTS => rejects.push(Reject { line, cause, cells: cells() }),
+            Some(_) => return Err(too_many_rejects(cause)),
+            None => return Err(cause),
         }
+        Ok(())
     }
-    if let Some(row) = totals {
-        return Err(Error::invalid(row, "looks like a row of totals: remove it or, if it is data, move it up"));
+
+    pub fn flush(&mut self) -> Result<()> {
+        let empty = Chunk { lines: Vec::new(), columns: self.headers.iter().map(|_| Column::default()).collect() };
+        let chunk = std::mem::replace(&mut self.chunk, empty);
+        self.codes.iter_mut().for_each(HashTable::clear);
+        self.bytes = 0;
+        if chunk.lines.is_empty() { Ok(()) } else { (self.take)(chunk) }
     }
-    if chunk.lines.is_empty() { Ok(()) } else { take(chunk) }
 }
 
-/// Whether a row is labelled as a spreadsheet labels its sums, and has gaps where there is nothing to add up.
-fn is_totals(record: &csv::ByteRecord) -> bool {
-    let label = record.get(0).unwrap_or_default().trim_ascii();
-    let is_labelled = ["total", "totals", "total:", "grand total", "sum"]
-        .iter()
-        .any(|word| label.eq_ignore_ascii_case(word.as_bytes()));
-    is_labelled && record.iter().any(<[u8]>::is_empty)
+pub fn too_many_rejects(latest: Error) -> Error {
+    Error::invalid(latest, format!("that makes over {MOST_REJECTS} bad rows, which is the limit"))
 }

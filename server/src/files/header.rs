@@ -1,16 +1,21 @@
 //! Finding the header row and the separator, by looking for the columns that the file should have.
 
 use itertools::Itertools;
-use kindred_feature_store::{Error, Result, limits};
+use kindred_feature_store::{Error, Result};
 
 use super::Expected;
+use super::escape::unguarded;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The header may follow this many rows of title.
 const TITLE_ROWS: usize = 30;
+/// A column named `context.time` is a further column `time`, and not the event's own.
+pub(super) const WRAPPERS: [&str; 2] = ["context", "attributes"];
+/// The last column of a file of rejects, which is skipped so that the file can be mended and imported.
+pub const REJECTED_BECAUSE: &str = "rejected_because";
 
 /// A part of an event, an entity or a query that a column can fill.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Field {
     Id,
@@ -26,16 +31,21 @@ pub enum Field {
 }
 
 impl Field {
+    /// Whether a column of this name might be taken for a field.
+    pub fn is_name(header: &str) -> bool {
+        <Self as strum::VariantArray>::VARIANTS.iter().any(|field| field.names().contains(&&*plain(header)))
+    }
+
     /// Headers that mean this field, best first, without case or punctuation.
     fn names(self) -> &'static [&'static str] {
         match self {
             Self::Id => &["id", "eventid"],
-            Self::Type => &["type", "eventtype"],
-            Self::User => &["user", "userid"],
-            Self::Item => &["item", "itemid"],
-            Self::Time => &["time", "timestamp"],
+            Self::Type => &["type", "eventtype", "eventname", "event"],
+            Self::User => &["user", "userid", "customerid", "visitorid"],
+            Self::Item => &["item", "itemid", "productid", "movieid"],
+            Self::Time => &["time", "timestamp", "datetime", "eventtime"],
             Self::Value => &["value", "rating"],
-            Self::Group => &["group", "groupid"],
+            Self::Group => &["group", "groupid", "basketid", "sessionid"],
             Self::Query => &["query", "queryid"],
             Self::History => &["history"],
             Self::Cart => &["cart"],
@@ -76,10 +86,14 @@ fn plain(header: &str) -> String {
 
 impl Layout {
     pub(super) fn find(sample: &[u8], expected: &Expected<'_>) -> Result<Self> {
+        if !expected.format.headers.is_empty() {
+            return Self::given(sample, expected);
+        }
         let candidates = SEPARATORS.into_iter().flat_map(|separator| {
             let records = reader(separator, sample).into_byte_records().map_while(Result::ok).take(TITLE_ROWS);
             records.zip(1..).map(move |(record, skipped)| {
-                let headers = record.iter().map(|cell| trim(&String::from_utf8_lossy(cell)).to_owned()).collect_vec();
+                let headers =
+                    record.iter().map(|cell| unguarded(trim(&String::from_utf8_lossy(cell))).to_owned()).collect_vec();
                 Self { separator, skipped, fields: assign(&headers, expected), headers }
             })
         });
@@ -90,6 +104,33 @@ impl Layout {
         // Of equals, the first separator wins.
         let best = candidates.collect_vec().into_iter().rev().max_by_key(merit);
         best.ok_or_else(|| Error::invalid(expected.name, "the file is empty"))?.checked(expected)
+    }
+
+    /// For a file without a header: the separator is the one that gives most rows a cell for each name.
+    fn given(sample: &[u8], expected: &Expected<'_>) -> Result<Self> {
+        let headers = &expected.format.headers;
+        let fitting = |&separator: &u8| {
+            let records = reader(separator, sample).into_byte_records().map_while(Result::ok).take(TITLE_ROWS);
+            records
+                .map(|record| if record.len() == headers.len() { TITLE_ROWS } else { usize::from(record.len() > 1) })
+                .sum::<usize>()
+        };
+        let separator = SEPARATORS.into_iter().rev().max_by_key(fitting).unwrap_or(b',');
+        Ok(Self { separator, ..Self::of(headers.clone(), expected)? })
+    }
+
+    /// For columns whose names are known.
+    pub(super) fn of(headers: Vec<String>, expected: &Expected<'_>) -> Result<Self> {
+        if headers.is_empty() {
+            return Err(Error::invalid(expected.name, "has no rows"));
+        }
+        Self { separator: b',', skipped: 0, fields: assign(&headers, expected), headers }.checked(expected)
+    }
+
+    /// The name under which a further column is stored.
+    pub fn name(&self, column: usize) -> &str {
+        let header = &self.headers[column];
+        header.split_once('.').filter(|(wrapper, _)| WRAPPERS.contains(wrapper)).map_or(header, |(_, name)| name)
     }
 
     fn checked(self, expected: &Expected<'_>) -> Result<Self> {
@@ -105,13 +146,15 @@ impl Layout {
             let remedy = if first == Field::Query {
                 String::new()
             } else {
-                format!(". Name one with a flag such as --{first} COLUMN")
+                format!(". Name one with a flag such as --{first} COLUMN or, if there is no header, all with --columns")
             };
             format!("no header has a column named {names}; the columns seem to be {}{remedy}", columns())
         } else if let Some(header) = named().duplicates_by(|header| header.to_lowercase()).next() {
             format!("two columns are named {header:?}")
-        } else if self.headers.len() > limits::FIELDS {
-            format!("there are {} columns; the limit is {}", self.headers.len(), limits::FIELDS)
+        } else if let Some(name) =
+            self.others().map(|column| self.name(column)).duplicates_by(|name| name.to_lowercase()).next()
+        {
+            format!("two columns are named {name:?}")
         } else {
             return Ok(self);
         };
@@ -124,7 +167,8 @@ impl Layout {
 
     /// The named columns that fill no field.
     pub fn others(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.headers.len()).filter(|&column| self.fields[column].is_none() && !self.headers[column].is_empty())
+        (0..self.headers.len())
+            .filter(|&column| self.fields[column].is_none() && !matches!(self.name(column), "" | REJECTED_BECAUSE))
     }
 }
 

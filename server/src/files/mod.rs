@@ -1,12 +1,18 @@
-//! CSV files as people save them.
+//! Files as people save them: CSV, JSON Lines and Parquet.
 //!
 //! A file is read once into a [`Sheet`], whose columns are then typed from all their cells, so that no row is
 //! misread because of what a later one holds.
 
 mod cells;
 mod chunk;
+mod delimited;
+pub mod escape;
 mod header;
+mod json;
+mod lists;
+mod named;
 mod numbers;
+mod parquet;
 mod profile;
 mod times;
 
@@ -14,9 +20,10 @@ use std::io::{BufRead, BufReader, BufWriter, Cursor, Read, Seek};
 use std::sync::mpsc;
 
 pub use cells::{Cells, Coded};
-pub use chunk::Chunk;
+use chunk::Assembler;
+pub use chunk::{Chunk, MOST_REJECTS, Reject, too_many_rejects};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-pub use header::{Field, Layout};
+pub use header::{Field, Layout, REJECTED_BECAUSE};
 use kindred_feature_store::{Error, Place, Result};
 use kindred_proto::v1::FileFormat;
 use profile::Profile;
@@ -33,6 +40,8 @@ pub struct Sheet {
     format: FileFormat,
     pub layout: Layout,
     pub rows: usize,
+    /// Rows that could not be split into cells.
+    pub rejects: Vec<Reject>,
     profiles: Vec<Profile>,
     chunks: usize,
     spool: parking_lot::Mutex<SpooledTempFile>,
@@ -48,6 +57,8 @@ pub struct Expected<'a> {
     pub needed: &'a [Field],
     /// Columns that the user named for fields.
     pub named: &'a [(Field, String)],
+    /// Whether a row that cannot be split into cells is set aside, or stops the reading.
+    pub keeps_rejects: bool,
 }
 
 impl Sheet {
@@ -57,47 +68,43 @@ impl Sheet {
         expected: &Expected<'_>,
         mut progress: impl FnMut(usize) -> Result<()>,
     ) -> Result<Self> {
-        let name = expected.name;
-        let mut text = text(bytes, expected)?;
-        let mut sample = Vec::new();
-        text.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).at(name)?;
-        let layout = Layout::find(&sample, expected)?;
-        let mut profiles = vec![Profile::default(); layout.headers.len()];
-        let mut spool = BufWriter::new(tempfile::spooled_tempfile(MEMORY_BYTES));
+        let (mut profiles, mut spool) = (Vec::new(), BufWriter::new(tempfile::spooled_tempfile(MEMORY_BYTES)));
         let (mut rows, mut chunks) = (0, 0);
-        std::thread::scope(|scope| {
-            // Unpacking takes about as long as parsing, so it gets a thread of its own.
-            let (blocks, unpacked) = mpsc::sync_channel(8);
-            scope.spawn(move || {
-                loop {
-                    let mut block = Vec::with_capacity(BLOCK_BYTES as usize);
-                    let read = text.by_ref().take(BLOCK_BYTES).read_to_end(&mut block);
-                    let is_last = !matches!(read, Ok(1..));
-                    if blocks.send(read.map(|_| block)).is_err() || is_last {
-                        break;
-                    }
-                }
-            });
+        let (layout, rejects) = std::thread::scope(|scope| {
             let (parsed, finished) = mpsc::sync_channel::<Chunk>(2);
             let profiling = scope.spawn(|| {
                 finished.into_iter().try_for_each(|chunk| {
+                    profiles.resize(chunk.columns.len(), Profile::default());
                     profiles.iter_mut().zip(&chunk.columns).for_each(|(profile, column)| profile.observe(column));
                     chunk.write(&mut spool)
                 })
             });
+            let mut take = |chunk: Chunk| {
+                (rows, chunks) = (rows + chunk.lines.len(), chunks + 1);
+                // If this fails, so has the other thread, which says why.
+                parsed.send(chunk).ok();
+                progress(rows)
+            };
+            let mut assembler = Assembler::new(expected.name, expected.keeps_rejects, &mut take);
+            let layout = parse(bytes, expected, &mut assembler);
             let read =
-                chunk::read(Cursor::new(sample).chain(Pieces::new(unpacked.into_iter())), name, &layout, |chunk| {
-                    (rows, chunks) = (rows + chunk.lines.len(), chunks + 1);
-                    // If this fails, so has the other thread, which says why.
-                    parsed.send(chunk).ok();
-                    progress(rows)
-                });
+                layout.and_then(|layout| assembler.flush().map(|()| (layout, assembler.rejects.unwrap_or_default())));
             drop(parsed);
             profiling.join().map_err(|_| Error::Storage("reading the file failed".into()))??;
             read
         })?;
+        profiles.resize(layout.headers.len(), Profile::default());
         let spool = spool.into_inner().map_err(|error| error.into_error())?.into();
-        Ok(Self { name: name.into(), format: expected.format.clone(), layout, rows, profiles, chunks, spool })
+        Ok(Self {
+            name: expected.name.into(),
+            format: expected.format.clone(),
+            layout,
+            rows,
+            rejects,
+            profiles,
+            chunks,
+            spool,
+        })
     }
 
     /// Visits the rows in order, some tens of thousands at a time.
@@ -113,13 +120,66 @@ impl Sheet {
     }
 }
 
-/// The file's bytes as UTF-8, unless they claim to be that already and are not, which the CSV reader reports.
-fn text<'a>(bytes: impl Read + Send + 'a, expected: &Expected<'_>) -> Result<impl Read + Send + 'a> {
-    let mut bytes = BufReader::with_capacity(1 << 16, bytes);
-    let unpacked: Box<dyn Read + Send> = match bytes.fill_buf().at(expected.name)? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
-        _ => Box::new(bytes),
+/// The first bytes, and a reader that gives them again.
+fn peek<R: Read>(mut bytes: R, count: u64, name: &str) -> Result<(Vec<u8>, impl BufRead + use<R>)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(count).read_to_end(&mut start).at(name)?;
+    Ok((start.clone(), BufReader::with_capacity(1 << 16, Cursor::new(start).chain(bytes))))
+}
+
+/// Tells the kind of file by its first bytes, and reads its rows.
+fn parse(bytes: impl Read + Send, expected: &Expected<'_>, rows: &mut Assembler<'_>) -> Result<Layout> {
+    let name = expected.name;
+    let unpacked: Box<dyn Read + Send> = match peek(bytes, 2, name)? {
+        (start, bytes) if start == [0x1f, 0x8b] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        (_, bytes) => Box::new(bytes),
     };
+    let (start, unpacked) = peek(unpacked, 16, name)?;
+    let refusal = match start[..] {
+        [b'P', b'A', b'R', b'1', ..=0x1f, ..] => {
+            return parquet::read(unpacked, rows).and_then(|()| Layout::of(rows.headers.clone(), expected));
+        }
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            "is a workbook or a zip archive: save or unpack it as CSV"
+        }
+        _ if start.starts_with(b"SQLite format 3\0") => {
+            "is a SQLite database: say what to read with --query 'SELECT ...'"
+        }
+        _ => "",
+    };
+    if !refusal.is_empty() {
+        return Err(Error::invalid(name, refusal));
+    }
+    let mut text = decoded(unpacked, expected)?;
+    std::thread::scope(|scope| {
+        // Unpacking takes about as long as parsing, so it gets a thread of its own.
+        let (blocks, unpacked) = mpsc::sync_channel(8);
+        scope.spawn(move || {
+            loop {
+                let mut block = Vec::with_capacity(BLOCK_BYTES as usize);
+                let read = text.by_ref().take(BLOCK_BYTES).read_to_end(&mut block);
+                let is_last = !matches!(read, Ok(1..));
+                if blocks.send(read.map(|_| block)).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        let (sample, text) = peek(Pieces::new(unpacked.into_iter()), SAMPLE_BYTES, name)?;
+        let mut marks = sample.iter().filter(|byte| !byte.is_ascii_whitespace());
+        match [marks.next(), marks.next()] {
+            [Some(b'{'), Some(b'"' | b'}')] => json::read_lines(text, rows)?,
+            [Some(b'['), Some(b'{' | b']')] => json::read_array(text, rows)?,
+            _ => {
+                return Layout::find(&sample, expected)
+                    .and_then(|layout| delimited::read(text, &layout, rows).map(|()| layout));
+            }
+        }
+        Layout::of(rows.headers.clone(), expected)
+    })
+}
+
+/// The bytes as UTF-8, unless they claim to be that already and are not, which is reported with its row.
+fn decoded<'a>(unpacked: impl Read + Send + 'a, expected: &Expected<'_>) -> Result<impl Read + Send + 'a> {
     let label = &expected.format.encoding;
     let encoding = encoding_rs::Encoding::for_label(label.as_bytes());
     if encoding.is_none() && !label.is_empty() {

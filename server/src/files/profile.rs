@@ -4,6 +4,8 @@ use jiff::tz::TimeZone;
 use kindred_feature_store::{Kind, Value};
 
 use super::chunk::Column;
+use super::escape::{is_missing, unguarded};
+use super::lists;
 use super::numbers::{self, Decimal};
 use super::times::{self, Order, Spelling};
 
@@ -41,6 +43,7 @@ pub(super) struct Profile {
     words: usize,
     with_bar: usize,
     embeddings: usize,
+    arrays: usize,
     /// With a decimal point, and with a decimal comma.
     pub numbers: Readings,
     /// The least and greatest of the cells that are plain numbers.
@@ -49,18 +52,16 @@ pub(super) struct Profile {
     /// Day first, and month first.
     pub times: Readings,
     not_boolean: bool,
+    /// Some cell is marked as text, even if it reads `'NULL`.
+    has_literal: bool,
     /// Some cell is not two capitals, so `NA` is not a country or a region here.
     pub not_two_capitals: bool,
 }
 
-/// Whether a cell says that it has no value.
-pub(super) fn is_missing(cell: &str) -> bool {
-    matches!(cell, "" | "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "\\N" | "<NA>")
-}
-
 impl Profile {
     pub fn observe(&mut self, column: &Column) {
-        for cell in column.cells().filter(|cell| !is_missing(cell)) {
+        self.has_literal |= column.cells().any(|cell| cell.starts_with('\''));
+        for cell in column.cells().map(unguarded).filter(|cell| !is_missing(cell)) {
             self.cells += 1;
             self.not_two_capitals |= cell.len() != 2 || !cell.bytes().all(|byte| byte.is_ascii_uppercase());
             if !self.not_boolean {
@@ -73,6 +74,7 @@ impl Profile {
                 self.embeddings += usize::from(
                     cell.len() > 24 && Value::numbers_in(cell).is_some_and(|numbers| Value::is_embedding(&numbers)),
                 );
+                self.arrays += usize::from(lists::array(cell).is_some());
                 self.with_bar += usize::from(cell.contains('|'));
                 self.words += cell.split('|').map(|entry| entry.split_whitespace().count()).max().unwrap_or(0);
             }
@@ -98,11 +100,12 @@ impl Profile {
     pub fn kind(&self, header: &str) -> Option<Kind> {
         let words = self.words as f64 / self.cells as f64;
         Some(match self.cells {
-            0 => return None,
+            0 => return self.has_literal.then_some(Kind::Category),
             _ if !self.not_boolean => Kind::Boolean,
             _ if self.numbers.fit() && self.is_numeric_code(header) => Kind::Category,
             _ if self.numbers.fit() => Kind::Number,
             _ if 2 * self.embeddings > self.cells => Kind::Vector,
+            _ if 2 * self.arrays > self.cells => Kind::List,
             _ if !self.times.neither => Kind::Time,
             _ if words >= Kind::PROSE_WORDS as f64 || (is_title(header) && words > 1.0) => Kind::Text,
             // A stray bar among many phrases belongs to its phrase.
@@ -114,7 +117,9 @@ impl Profile {
     fn is_numeric_code(&self, header: &str) -> bool {
         let last_word = header.rsplit(['_', ' ', '-', '.']).next().unwrap_or(header).to_lowercase();
         let is_code =
-            ["id", "code", "zip", "zipcode", "postcode", "sku"].contains(&&*last_word) || header.ends_with("Id");
+            ["id", "code", "zip", "zipcode", "postcode", "postalcode", "sku", "barcode", "ean", "upc", "isbn", "phone"]
+                .contains(&&*last_word)
+                || header.ends_with("Id");
         is_code && !self.fractional
     }
 }

@@ -94,6 +94,13 @@ impl Host {
         self.find(name, true)
     }
 
+    /// Makes none, not even the default.
+    pub fn dataset_if_any(&self, name: &str) -> Result<Option<Arc<Hosted>>> {
+        let name = if name.is_empty() { DEFAULT_DATASET } else { name };
+        let is_new = is_dataset_name(name) && !self.names()?.iter().any(|known| known == name);
+        (!is_new).then(|| self.dataset(name)).transpose()
+    }
+
     fn find(&self, name: &str, create: bool) -> Result<Arc<Hosted>> {
         let name = if name.is_empty() { DEFAULT_DATASET } else { name };
         let opened = || self.open.read().get(name).cloned();

@@ -2,7 +2,7 @@
 
 pip install grpcio grpcio-tools
 python -m grpc_tools.protoc -I proto --python_out=generated --grpc_python_out=generated proto/kindred/v1/*.proto
-PYTHONPATH=generated python scripts/client.py 127.0.0.1:50051
+PYTHONPATH=generated python scripts/clients/client.py 127.0.0.1:50051
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 //! Storing a file of events, users or items. Every row is checked before the first is stored.
 
+mod rejects;
+
 use std::io::Read;
 
 use foldhash::HashMap;
@@ -12,10 +14,12 @@ use kindred_feature_store::{
 };
 use kindred_proto::v1::{ImportOptions, ImportResponse, ImportedColumn};
 
+use rejects::Rejects;
+
 use crate::files::{Cells, Chunk, Coded, Expected, Field, Sheet};
 use crate::wire;
 
-const EVENT_FIELDS: [Field; 7] =
+pub const EVENT_FIELDS: [Field; 7] =
     [Field::Id, Field::Type, Field::User, Field::Item, Field::Time, Field::Value, Field::Group];
 const CONFLICTS_NAMED: usize = 10;
 
@@ -26,16 +30,15 @@ struct Further {
     kind: Kind,
 }
 
-struct Import<'a> {
-    dataset: &'a Dataset,
+struct Import {
     sheet: Sheet,
     zone: TimeZone,
     further: Vec<Further>,
 }
 
-/// `report` hears of progress, and may stop the import.
+/// `report` hears of progress, and may stop the import. A dry run needs no dataset.
 pub fn import(
-    dataset: &Dataset,
+    dataset: Option<&Dataset>,
     options: ImportOptions,
     bytes: impl Read + Send,
     mut report: impl FnMut(&ImportResponse) -> Result<()>,
@@ -52,22 +55,45 @@ pub fn import(
     });
     let named: Vec<(Field, String)> = named.collect::<Result<_>>()?;
     let name = if options.file_name.is_empty() { "the file" } else { &options.file_name };
-    let expected = Expected { name, format: options.format.clone().unwrap_or_default(), fields, needed, named: &named };
+    let expected = Expected {
+        name,
+        format: options.format.clone().unwrap_or_default(),
+        fields,
+        needed,
+        named: &named,
+        keeps_rejects: options.reject_bad_rows,
+    };
     let mut sheet =
         Sheet::read(bytes, &expected, |rows| report(&ImportResponse { rows: rows as u64, ..Default::default() }))?;
     if scope != Scope::Event {
         settle_entity_columns(&mut sheet, &named);
     }
 
-    let declared = dataset.catalog()?.declared.clone();
+    let declared = dataset.map(Dataset::declared).transpose()?.unwrap_or_default();
     let further = further_columns(&sheet, &declared, scope);
-    let mut progress =
-        ImportResponse { rows: sheet.rows as u64, columns: describe(&sheet, &further), ..Default::default() };
-    let import = Import { dataset, sheet, zone: declared.zone().clone(), further };
-    match scope {
-        Scope::Event => import.events(name, &mut progress, &mut report)?,
-        Scope::User => import.entities(Side::User, &mut progress, &mut report)?,
-        Scope::Item => import.entities(Side::Item, &mut progress, &mut report)?,
+    let mut progress = ImportResponse {
+        rows: (sheet.rows + sheet.rejects.len()) as u64,
+        columns: describe(&sheet, &further),
+        ..Default::default()
+    };
+    let mut rejects = Rejects::new(options.reject_bad_rows, std::mem::take(&mut sheet.rejects));
+    let import = Import { sheet, zone: declared.zone().clone(), further };
+    let plan = match scope {
+        Scope::Event => import.check_events(name, &mut rejects)?,
+        _ => import
+            .sheet
+            .for_each_chunk(|chunk| rejects.add(import.entities(chunk)?.1))
+            .map(|()| ImportPlan::default())?,
+    };
+    progress.rejected = rejects.len() as u64;
+    rejects.send(&import.sheet.layout.headers, |rejects| report(&ImportResponse { rejects, ..progress.clone() }))?;
+    if let Some(dataset) = dataset.filter(|_| !options.dry_run) {
+        import.declare(dataset, scope)?;
+        match scope {
+            Scope::Event => import.store_events(dataset, plan, &mut progress, &mut report)?,
+            Scope::User => import.store_entities(dataset, Side::User, &mut progress, &mut report)?,
+            Scope::Item => import.store_entities(dataset, Side::Item, &mut progress, &mut report)?,
+        }
     }
     report(&ImportResponse { done: true, ..progress })
 }
@@ -90,7 +116,7 @@ fn settle_entity_columns(sheet: &mut Sheet, named: &[(Field, String)]) {
 /// A field that the dataset has keeps its spelling and its kind, whatever this file suggests.
 fn further_columns(sheet: &Sheet, declared: &Declared, scope: Scope) -> Vec<Further> {
     let further = |column: usize| {
-        let header = &sheet.layout.headers[column];
+        let header = sheet.layout.name(column);
         let name = declared.spelling(scope, header).unwrap_or(header).to_owned();
         let kind = match (declared.kind(scope, &name), sheet.kind(column)) {
             (Some(Kind::Category), Some(Kind::List)) => Kind::List,
@@ -112,9 +138,9 @@ fn describe(sheet: &Sheet, further: &[Further]) -> Vec<ImportedColumn> {
     sheet.layout.headers.iter().enumerate().map(describe).collect()
 }
 
-impl Import<'_> {
+impl Import {
     fn cells<'a>(&'a self, chunk: &'a Chunk) -> Cells<'a> {
-        Cells { sheet: &self.sheet, chunk, zone: &self.zone }
+        Cells::new(&self.sheet, chunk, &self.zone)
     }
 
     fn values<'a>(&self, cells: &Cells<'a>) -> Result<Vec<Coded<'a, Value>>> {
@@ -128,22 +154,18 @@ impl Import<'_> {
         self.further.iter().zip(values).map(value).collect()
     }
 
-    fn declare(&self, scope: Scope) -> Result<()> {
+    fn declare(&self, dataset: &Dataset, scope: Scope) -> Result<()> {
         let fields = self.further.iter().map(|further| (further.name.clone(), further.kind)).collect_vec();
-        self.dataset.declare(move |declared| {
+        dataset.declare(move |declared| {
             fields.iter().try_for_each(|(name, kind)| declared.declare(scope, name, *kind).map(drop))
         })
     }
 
-    fn events(
-        &self,
-        name: &str,
-        progress: &mut ImportResponse,
-        report: &mut impl FnMut(&ImportResponse) -> Result<()>,
-    ) -> Result<()> {
+    fn check_events(&self, name: &str, rejects: &mut Rejects) -> Result<ImportPlan> {
         let (mut times, mut untimed, mut kinds) = (None, Vec::new(), foldhash::HashSet::default());
         self.sheet.for_each_chunk(|chunk| {
-            let batch = self.batch(chunk)?;
+            let (batch, cells) = self.batch(chunk)?;
+            rejects.add(cells)?;
             kinds.extend(batch.kinds.iter().cloned());
             for row in batch.rows.iter().filter(|row| row.id.is_none()) {
                 if let Some(time) = row.time {
@@ -158,14 +180,23 @@ impl Import<'_> {
                 Ok(())
             }
         })?;
-        self.declare(Scope::Event)?;
         let untimed = (!untimed.is_empty()).then(|| UntimedFile { name: name.into(), rows: untimed });
-        let mut import = self.dataset.import_events(ImportPlan { times, untimed })?;
+        Ok(ImportPlan { times, untimed })
+    }
+
+    fn store_events(
+        &self,
+        dataset: &Dataset,
+        plan: ImportPlan,
+        progress: &mut ImportResponse,
+        report: &mut impl FnMut(&ImportResponse) -> Result<()>,
+    ) -> Result<()> {
+        let mut import = dataset.import_events(plan)?;
         std::thread::scope(|scope| {
             // The next batch is made while the writer stores the last.
             let (sender, batches) = std::sync::mpsc::sync_channel(1);
             let making = scope.spawn(move || {
-                self.sheet.for_each_chunk(|chunk| sender.send(self.batch(chunk)?).or(Err(Error::Cancelled)))
+                self.sheet.for_each_chunk(|chunk| sender.send(self.batch(chunk)?.0).or(Err(Error::Cancelled)))
             });
             for batch in batches {
                 let recorded = import.add(batch)?;
@@ -180,7 +211,8 @@ impl Import<'_> {
         })
     }
 
-    fn batch(&self, chunk: &Chunk) -> Result<EventBatch> {
+    /// The good rows, and the cells that know the bad ones.
+    fn batch<'a>(&'a self, chunk: &'a Chunk) -> Result<(EventBatch, Cells<'a>)> {
         let (cells, layout) = (self.cells(chunk), &self.sheet.layout);
         let [ids, kinds, users, items, groups] =
             [Field::Id, Field::Type, Field::User, Field::Item, Field::Group].map(|f| cells.ids(f));
@@ -217,42 +249,42 @@ impl Import<'_> {
                 time: times.get(row).copied(),
                 value: values.get(row).copied(),
             };
-            if event.is_empty() {
-                return Err(Error::invalid(self.sheet.row_place(chunk, row), EventRow::EMPTY_CAUSE));
-            }
-            batch.rows.push(event);
+            if event.is_empty() { cells.spoil(row, EventRow::EMPTY_CAUSE) } else { batch.rows.push(event) }
         }
         [batch.ids, batch.kinds, batch.users, batch.items, batch.groups] = [ids, kinds, users, items, groups]
             .map(|coded| coded.values.into_iter().map(Option::unwrap_or_default).collect());
-        Ok(batch)
+        Ok((batch, cells))
     }
 
-    fn entities(
+    fn entities<'a>(&'a self, chunk: &'a Chunk) -> Result<(Vec<EntityRecord>, Cells<'a>)> {
+        let (cells, mut entities) = (self.cells(chunk), Vec::with_capacity(chunk.lines.len()));
+        let (ids, times, further) =
+            (cells.ids(Field::Id)?, cells.times(self.sheet.layout.column(Field::Time))?, self.values(&cells)?);
+        for row in cells.rows() {
+            match ids.get(row) {
+                Some(id) => entities.push(EntityRecord {
+                    id: id.to_string(),
+                    time: times.get(row).copied(),
+                    attributes: self.record(&further, row),
+                }),
+                None => cells.spoil(row, "has no id"),
+            }
+        }
+        Ok((entities, cells))
+    }
+
+    fn store_entities(
         &self,
+        dataset: &Dataset,
         side: Side,
         progress: &mut ImportResponse,
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
-        let read = |chunk: &Chunk| -> Result<Vec<EntityRecord>> {
-            let cells = self.cells(chunk);
-            let (ids, times, further) =
-                (cells.ids(Field::Id)?, cells.times(self.sheet.layout.column(Field::Time))?, self.values(&cells)?);
-            let entity = |row| {
-                let id = ids.get(row).ok_or_else(|| Error::invalid(self.sheet.row_place(chunk, row), "has no id"))?;
-                Ok(EntityRecord {
-                    id: id.to_string(),
-                    time: times.get(row).copied(),
-                    attributes: self.record(&further, row),
-                })
-            };
-            cells.rows().map(entity).collect()
-        };
-        self.sheet.for_each_chunk(|chunk| read(chunk).map(drop))?;
-        self.declare(side.into())?;
         self.sheet.for_each_chunk(|chunk| {
-            let changed = self.dataset.edit_entities(side, Edit::Patch, read(chunk)?)?;
+            let (entities, _) = self.entities(chunk)?;
+            let (rows, changed) = (entities.len(), dataset.edit_entities(side, Edit::Patch, entities)?);
             progress.stored += changed as u64;
-            progress.duplicates += (chunk.lines.len() - changed) as u64;
+            progress.duplicates += (rows - changed) as u64;
             report(progress)
         })
     }

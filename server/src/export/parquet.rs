@@ -1,0 +1,102 @@
+//! Writing Parquet, with a row group for each page.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use kindred_feature_store::{Error, Kind, Result, Value};
+use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
+use parquet::data_type::{BoolType, ByteArrayType, DataType, DoubleType, FloatType, Int64Type};
+use parquet::errors::Result as Written;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
+use parquet::schema::types::{Type, TypePtr};
+
+use super::{Header, Page};
+
+fn column((name, kind): &Header) -> Written<TypePtr> {
+    let (physical, logical) = match kind {
+        Kind::Number => (Physical::DOUBLE, None),
+        Kind::Vector => (Physical::FLOAT, None),
+        Kind::Boolean => (Physical::BOOLEAN, None),
+        Kind::Time => (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS))),
+        Kind::Category | Kind::Text | Kind::List => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+    };
+    let leaf = |name, repetition| {
+        Type::primitive_type_builder(name, physical)
+            .with_logical_type(logical.clone())
+            .with_repetition(repetition)
+            .build()
+            .map(Arc::new)
+    };
+    if !matches!(kind, Kind::List | Kind::Vector) {
+        return leaf(name, Repetition::OPTIONAL);
+    }
+    let entries = Type::group_type_builder("list").with_repetition(Repetition::REPEATED);
+    let entries = entries.with_fields(vec![leaf("element", Repetition::REQUIRED)?]).build()?;
+    let list = Type::group_type_builder(name).with_repetition(Repetition::OPTIONAL);
+    list.with_logical_type(Some(LogicalType::List)).with_fields(vec![entries.into()]).build().map(Arc::new)
+}
+
+/// `entries` gives what one value holds. Levels tell a missing value (0) from a present one (1), and a list's entry (2).
+fn write_column<'a, T: DataType>(
+    writer: &mut SerializedColumnWriter<'_>,
+    values: impl Iterator<Item = &'a Value>,
+    is_list: bool,
+    entries: impl Fn(&Value, &mut Vec<T::T>),
+) -> Written<()> {
+    let (mut data, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
+    for value in values {
+        let before = data.len();
+        entries(value, &mut data);
+        let count = data.len() - before;
+        let level = if is_list { i16::from(!value.is_missing()) + i16::from(count > 0) } else { i16::from(count > 0) };
+        defined.extend(std::iter::repeat_n(level, count.max(1)));
+        repeated.extend((0..count.max(1)).map(|n| i16::from(n > 0)));
+    }
+    writer.typed::<T>().write_batch(&data, Some(&defined), is_list.then_some(&repeated)).map(drop)
+}
+
+fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[Header], page: &Page) -> Written<()> {
+    let mut group = file.next_row_group()?;
+    for (n, (_, kind)) in headers.iter().enumerate() {
+        let (Some(mut writer), values) = (group.next_column()?, page.iter().map(|row| &row[n])) else { break };
+        match kind {
+            Kind::Number => {
+                write_column::<DoubleType>(&mut writer, values, false, |value, data| data.extend(value.number()))
+            }
+            Kind::Boolean => write_column::<BoolType>(&mut writer, values, false, |value, data| {
+                data.extend(value.number().map(|flag| flag != 0.0))
+            }),
+            Kind::Time => write_column::<Int64Type>(&mut writer, values, false, |value, data| {
+                data.extend(if let Value::Time(time) = value { Some(time.0) } else { None });
+            }),
+            Kind::Vector => write_column::<FloatType>(&mut writer, values, true, |value, data| {
+                data.extend(if let Value::Vector(numbers) = value { &numbers[..] } else { &[] });
+            }),
+            Kind::List => write_column::<ByteArrayType>(&mut writer, values, true, |value, data| {
+                data.extend(value.words().iter().map(|word| word.as_str().into()));
+            }),
+            Kind::Category | Kind::Text => write_column::<ByteArrayType>(&mut writer, values, false, |value, data| {
+                data.extend((!value.is_missing()).then(|| value.to_string().into_bytes().into()));
+            }),
+        }?;
+        writer.close()?;
+    }
+    group.close().map(drop)
+}
+
+pub(super) fn write(
+    headers: &[Header],
+    pages: impl Iterator<Item = Result<Page>>,
+    out: impl Write + Send,
+) -> Result<()> {
+    let failed = |error: parquet::errors::ParquetError| Error::Storage(error.to_string());
+    let columns = headers.iter().map(column).collect::<Written<_>>().map_err(failed)?;
+    let schema = Type::group_type_builder("table").with_fields(columns).build().map_err(failed)?;
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let mut file = SerializedFileWriter::new(out, schema.into(), properties.into()).map_err(failed)?;
+    for page in pages {
+        write_page(&mut file, headers, &page?).map_err(failed)?;
+    }
+    Ok(file.into_inner().map_err(failed)?.flush()?)
+}
