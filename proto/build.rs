@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-const PROTOS: [&str; 7] = [
+const PROTOS: [&str; 8] = [
+    "kindred/v1/admin.proto",
     "kindred/v1/placement.proto",
     "kindred/v1/evaluation.proto",
     "kindred/v1/data.proto",

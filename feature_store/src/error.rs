@@ -18,6 +18,15 @@ pub enum Error {
     /// Stored bytes cannot be understood.
     #[error("{0}")]
     Damaged(String),
+    /// The caller's key does not allow it.
+    #[error("{0}")]
+    Denied(String),
+    /// There is no room now, on the disk or in a queue.
+    #[error("{0}")]
+    Exhausted(String),
+    /// The store cannot be reached now. A write that fails so may or may not have been stored.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("storage: {0}")]
     Storage(String),
 }
@@ -25,6 +34,15 @@ pub enum Error {
 impl Error {
     pub fn invalid(place: impl Display, cause: impl Display) -> Self {
         Self::Invalid { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn full_disk() -> Self {
+        Self::Exhausted("the disk is full; try again when there is room".into())
+    }
+
+    /// Whether the store failed, and not the request, so that the same call may work later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Exhausted(_) | Self::Unavailable(_) | Self::Storage(_))
     }
 
     /// Puts the enclosing field before an invalid input's place: `time` becomes `events[3].time`.
@@ -39,7 +57,11 @@ impl Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::Storage(error.to_string())
+        if error.kind() == std::io::ErrorKind::StorageFull {
+            Self::full_disk()
+        } else {
+            Self::Storage(error.to_string())
+        }
     }
 }
 

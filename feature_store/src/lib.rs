@@ -1,6 +1,6 @@
 //! Kindred's record of a dataset, and everything that is read from it.
 //!
-//! A [`Dataset`] owns one SQLite file. Readers take a [`Snapshot`], an immutable in-memory view that follows every
+//! A [`Dataset`] is one SQLite file or PostgreSQL schema. Readers take a [`Snapshot`], an immutable in-memory view that follows every
 //! write, and compute [`features`] and [`filter`]s from it without SQL.
 
 mod dataset;
@@ -18,11 +18,12 @@ mod time;
 mod top_k;
 mod value;
 
-pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, JobLease, Recorded, UntimedFile};
+pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, NewModel, Recorded, Scrub, UntimedFile};
 pub use error::{Error, Place, Result};
 pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
 pub use query::{Candidate, Query};
 pub use snapshot::{Column, Columns, Dictionary, Entities, Event, History, Snapshot};
+pub use storage::{Location, Postgres, Storage};
 pub use time::{Duration, Time};
 pub use top_k::{Scored, TopK};
 pub use value::{Kind, Record, Token, Value, Word, parse_number, widen};

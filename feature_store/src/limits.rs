@@ -6,6 +6,8 @@ use crate::{Error, Result};
 pub const ID_BYTES: usize = 512;
 /// Distinct fields of events, of users or of items.
 pub const FIELDS: usize = 1_000;
+/// Events, users, items or selectors in one call.
+pub const BATCH: usize = 100_000;
 /// Distinct event types.
 pub const EVENT_TYPES: usize = 1_000;
 /// Entries in one list value.
@@ -18,8 +20,17 @@ pub const MAGNITUDE: f64 = 1e19;
 pub fn check_id(place: &str, id: &str) -> Result<()> {
     match id.len() {
         0 => Err(Error::invalid(place, "must not be empty")),
+        1..=ID_BYTES if id.contains('\0') => Err(Error::invalid(place, "must not hold a NUL character")),
         1..=ID_BYTES => Ok(()),
         length => Err(Error::invalid(place, format!("is {length} bytes long; the limit is {ID_BYTES}"))),
+    }
+}
+
+pub fn check_batch(place: &str, length: usize) -> Result<()> {
+    if length > BATCH {
+        Err(Error::invalid(place, format!("has {length} entries; the limit is {BATCH}")))
+    } else {
+        Ok(())
     }
 }
 

@@ -102,6 +102,30 @@ pub struct JobRecord {
     pub version: Option<Version>,
     pub created: Time,
     pub finished: Option<Time>,
+    /// JSON, with which another server can take the job over. Without it, the job ends with its process.
+    pub request: Option<String>,
+    /// Counts up at each takeover. Only the holder of the latest may change the job.
+    pub attempt: u32,
+    /// When its process last said that it is alive.
+    pub heartbeat: Time,
+    pub stage: String,
+    pub progress: f64,
+}
+
+impl JobRecord {
+    /// A job's process says this often that it is alive, and after ten times as long is taken to have died.
+    pub const PULSE: crate::Duration = crate::Duration::SECOND;
+
+    pub fn is_abandoned(&self, now: Time) -> bool {
+        !self.state.is_finished() && now - self.heartbeat > Self::PULSE.times(10.0)
+    }
+}
+
+/// The indices of users and items that are erased, in order.
+#[derive(Debug, Clone, Default)]
+pub struct Erased {
+    pub users: Vec<usize>,
+    pub items: Vec<usize>,
 }
 
 #[derive(
@@ -112,6 +136,7 @@ pub enum DocumentKind {
     Placement,
     Experiment,
     Schedule,
+    Key,
 }
 
 /// JSON, by kind and name.

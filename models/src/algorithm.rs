@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kindred_feature_store::features::{Fact, FeatureSet, Lens, Measure, Selection};
 use kindred_feature_store::filter::Filter;
-use kindred_feature_store::records::Reply;
+use kindred_feature_store::records::{Erased, Reply};
 use kindred_feature_store::schema::{Role, Schema, Scope};
 use kindred_feature_store::{Error, GroupIx, ItemIx, Kind, Result, Snapshot, Time, UserIx};
 use schemars::JsonSchema;
@@ -100,6 +100,11 @@ pub(crate) trait Algorithm: Default + Serialize + DeserializeOwned + JsonSchema 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Self::Fitted>;
 
     fn serve(fitted: Self::Fitted) -> Result<Serving>;
+
+    /// Clears what a model holds about single users and items: their vectors, and copies of their histories.
+    fn forget(_fitted: &mut Self::Fitted, _erased: &Erased) -> Result<()> {
+        Ok(())
+    }
 
     fn training_rows(&self, _training: &Training) -> Result<TrainingRows> {
         Err(Error::invalid("algorithm", format!("{} does not train on feature rows", Self::NAME)))

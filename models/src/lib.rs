@@ -25,7 +25,7 @@ mod vocabulary;
 pub mod worth;
 
 pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
-pub use algorithms::Bundle;
+pub use algorithms::{Bundle, GivenFactors};
 pub use attributes::labeller;
 pub use model::{
     Bounds, Contribution, Estimate, Explanation, Model, Opinion, Predictor, Retrieval, Scorer, Serving, StoredModel,

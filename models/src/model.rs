@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kindred_feature_store::features::LiveTallies;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::Schema;
 use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Snapshot, Time};
 use serde::de::DeserializeOwned;
@@ -262,6 +263,16 @@ impl StoredModel {
             ))),
             None => Err(Error::Damaged("the model is empty".into())),
         }
+    }
+
+    pub(crate) fn forget(&mut self, erased: &Erased) -> Result<()> {
+        registry::find(&self.algorithm)?.forget(&self.fitted, erased).map(|fitted| self.fitted = fitted)
+    }
+
+    /// A stored model's bytes, without what it holds about the erased.
+    pub fn scrub(bytes: &[u8], erased: &Erased) -> Result<Vec<u8>> {
+        let mut model = Self::from_bytes(bytes)?;
+        model.forget(erased).and_then(|()| model.to_bytes())
     }
 
     pub fn load(&self) -> Result<Model> {

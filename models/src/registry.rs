@@ -1,6 +1,7 @@
 //! Every algorithm, by name. The API, the CLI's help, the docs' table and the contract tests all read this list.
 
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Error, Result};
 use serde_json::Value as Json;
 
@@ -66,6 +67,7 @@ pub struct Entry {
     check: fn(&Settings) -> Result<()>,
     fit: fn(&Settings, &Training, &mut Report) -> Result<Vec<u8>>,
     serve: fn(&[u8]) -> Result<Serving>,
+    forget: fn(&[u8], &Erased) -> Result<Vec<u8>>,
     rows: fn(&Settings, &Training) -> Result<TrainingRows>,
 }
 
@@ -81,6 +83,10 @@ impl Entry {
             check: |settings| configure::<A>(settings).map(drop),
             fit: |settings, training, report| encode(Vec::new(), &configure::<A>(settings)?.fit(training, report)?),
             serve: |bytes| A::serve(decode(bytes)?),
+            forget: |bytes, erased| {
+                let mut fitted = decode(bytes)?;
+                A::forget(&mut fitted, erased).and_then(|()| encode(Vec::new(), &fitted))
+            },
             rows: |settings, training| configure::<A>(settings)?.training_rows(training),
         }
     }
@@ -119,6 +125,10 @@ impl Entry {
     /// The rows that [`Entry::fit`] would learn from.
     pub fn training_rows(&self, settings: &Settings, training: &Training) -> Result<TrainingRows> {
         (self.rows)(settings, training)
+    }
+
+    pub(crate) fn forget(&self, fitted: &[u8], erased: &Erased) -> Result<Vec<u8>> {
+        (self.forget)(fitted, erased)
     }
 
     pub(crate) fn serve(&self, fitted: &[u8]) -> Result<Serving> {

@@ -33,6 +33,11 @@ pub(crate) use enum_pair;
 enum_pair!(scope, scope_message, Scope, Scope: Event, User, Item);
 enum_pair!(kind, kind_message, Kind, Kind: Number, Category, List, Text, Boolean, Time, Vector);
 
+/// `KIND_NUMBER` as `number`, and an unspecified value as nothing.
+pub fn word(variant: &str) -> String {
+    variant.rsplit('_').next().filter(|last| *last != "UNSPECIFIED").unwrap_or_default().to_lowercase()
+}
+
 /// Protobuf's empty string is no string.
 pub fn given<T: AsRef<str>>(text: T) -> Option<T> {
     (!text.as_ref().is_empty()).then_some(text)

@@ -14,18 +14,50 @@ pub fn binary() -> PathBuf {
     executable.ancestors().nth(2).unwrap().join(format!("kindred{}", std::env::consts::EXE_SUFFIX))
 }
 
+/// Every method's path, by its name.
+pub fn methods() -> &'static BTreeMap<String, String> {
+    static METHODS: std::sync::LazyLock<BTreeMap<String, String>> = std::sync::LazyLock::new(|| {
+        let files =
+            <prost_types::FileDescriptorSet as prost::Message>::decode(kindred_proto::DESCRIPTORS).unwrap().file;
+        let services = files.iter().flat_map(|file| &file.service);
+        let methods =
+            services.flat_map(|service| service.method.iter().map(move |method| (service.name(), method.name())));
+        methods.map(|(service, method)| (method.into(), format!("/kindred.v1.{service}/{method}"))).collect()
+    });
+    &METHODS
+}
+
 pub type Row = BTreeMap<String, String>;
 
 pub fn parse_csv(text: &str) -> Vec<Row> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
-/// A working folder with a data folder in it.
-pub struct Kindred(TempDir);
+/// A working folder with a data folder in it or, under scripts/with_postgres.sh, with a database of its own.
+pub struct Kindred(TempDir, Option<String>);
 
 impl Kindred {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let database = std::env::var("KINDRED_TEST_POSTGRES").ok().map(|server| {
+            let name = format!(
+                "test_{}",
+                kindred_feature_store::Time::now().0.to_string()
+                    + &format!("{:?}", std::thread::current().id()).replace(|c: char| !c.is_ascii_digit(), "")
+            );
+            assert!(
+                Command::new("psql")
+                    .args([&format!("{server}/postgres"), "-qc", &format!("CREATE DATABASE {name}")])
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            format!("{server}/{name}")
+        });
+        Self(tempfile::tempdir().unwrap(), database)
+    }
+
+    pub fn on_sqlite() -> Self {
+        Self(tempfile::tempdir().unwrap(), None)
     }
 
     pub fn folder(&self) -> &Path {
@@ -38,7 +70,11 @@ impl Kindred {
 
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(binary());
-        command.args(words).current_dir(self.folder()).env("KINDRED_DATA", "data");
+        command
+            .args(words)
+            .current_dir(self.folder())
+            .env("KINDRED_DATA", "data")
+            .envs(self.1.iter().map(|url| ("KINDRED_STORE", url)));
         command
     }
 
@@ -79,23 +115,38 @@ impl Kindred {
         parse_csv(&self.run(&[words, &["--queries", "queries.csv"]].concat()))
     }
 
+    /// The default dataset's file or, for PostgreSQL, a backup of it.
     pub fn database(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.folder().join("data/default.sqlite")).unwrap()
+        let file = self.1.as_ref().map_or("data/default.sqlite", |_| "copy.sqlite");
+        self.1.iter().for_each(|_| _ = self.run(&["backup", file]));
+        rusqlite::Connection::open(self.folder().join(file)).unwrap()
     }
 
     pub fn serve(&self) -> Server {
-        let mut child = self.command(&["serve", "--listen", "127.0.0.1:0"]).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let address = lines.find_map(|line| line.strip_prefix("listening on ").map(String::from)).unwrap();
-        std::thread::spawn(move || lines.for_each(drop));
-        Server { child, address }
+        self.serve_with(&["--listen", "127.0.0.1:0"])
+    }
+
+    pub fn serve_with(&self, flags: &[&str]) -> Server {
+        Server::start(self.command(&[&["serve"], flags].concat()))
+    }
+}
+
+/// Waits for what should soon be true.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !holds() {
+        assert!(started.elapsed().as_secs() < 90, "it never came true");
+        std::thread::sleep(std::time::Duration::from_millis(10));
     }
 }
 
 /// Killed without warning when it is dropped.
 pub struct Server {
-    child: Child,
+    pub child: Child,
     pub address: String,
+    pub key: Option<String>,
+    pub log: std::sync::Arc<std::sync::Mutex<String>>,
 }
 
 impl Drop for Server {
@@ -106,32 +157,57 @@ impl Drop for Server {
 }
 
 impl Server {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let in_json = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["address"].as_str()?.to_owned());
+        let address =
+            lines.find_map(|line| line.strip_prefix("listening on ").map(String::from).or(in_json(&line))).unwrap();
+        let server =
+            Self { child, address: address.replace("0.0.0.0", "127.0.0.1"), key: None, log: Default::default() };
+        let log = server.log.clone();
+        std::thread::spawn(move || lines.for_each(|line| *log.lock().unwrap() += &format!("{line}\n")));
+        server
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+        );
+    }
+
+    /// Gives the reply's status, head and body. `head` is the method and the path, and any lines of headers.
+    pub fn http(&self, head: &str, body: &str) -> std::io::Result<(u16, String, String)> {
+        let ((first, headers), mut socket) =
+            (head.split_once('\n').unwrap_or((head, "")), TcpStream::connect(&self.address)?);
+        let key = self.key.iter().map(|key| format!("authorization: Bearer {key}"));
+        let headers: String = headers.lines().map(String::from).chain(key).map(|line| line + "\r\n").collect();
+        socket.write_all(
+            format!("{first} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        )?;
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply)?;
+        let (head, body) = reply.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        Ok((head[9..12].parse().unwrap(), head.into(), body.into()))
+    }
+
     pub async fn channel(&self) -> Channel {
         Channel::from_shared(format!("http://{}", self.address)).unwrap().connect().await.unwrap()
     }
 
     /// Calls a method through JSON. An error is its gRPC code and message.
     pub fn try_call(&self, method: &str, request: Value) -> Result<Value, (tonic::Code, String)> {
-        let service = match method {
-            "Recommend" | "Rank" | "Predict" | "Explain" | "ListBundles" => "RecommendationService",
-            "FindSegments" => "SegmentService",
-            _ if ["Placement", "Experiment", "Impressions", "Values"].iter().any(|word| method.contains(word)) => {
-                "PlacementService"
+        let lost = |_| (tonic::Code::Unavailable, "the connection was lost".to_owned());
+        let (status, _, body) = self
+            .http(&format!("POST {}\ncontent-type: application/json", methods()[method]), &request.to_string())
+            .map_err(lost)?;
+        let last: Value =
+            serde_json::from_str(body.lines().last().unwrap_or_default()).map_err(|error| lost(error.into()))?;
+        match Some(&last).filter(|_| status != 200).or(last.get("error")) {
+            None => Ok(last),
+            Some(error) => {
+                Err(((error["code"].as_i64().unwrap() as i32).into(), error["message"].as_str().unwrap().into()))
             }
-            "Evaluate" | "CheckData" => "EvaluationService",
-            _ if ["Train", "Job", "Model", "Schedule"].iter().any(|word| method.contains(word)) => "ModelService",
-            _ => "DataService",
-        };
-        let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), request.to_string());
-        let head = format!("POST /kindred.v1.{service}/{method} HTTP/1.0\r\ncontent-type: application/json");
-        socket.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).unwrap();
-        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-        let last: Value = serde_json::from_str(body.lines().last().unwrap()).unwrap();
-        match head.contains(" 200 ") {
-            true => Ok(last),
-            false => Err(((last["code"].as_i64().unwrap() as i32).into(), last["message"].as_str().unwrap().into())),
         }
     }
 

@@ -1,16 +1,23 @@
 //! Drives the real binary, through its command line and through a running server.
 
+mod access;
 mod api;
+mod cluster;
+mod durability;
+mod erasure;
 mod evaluation;
 mod features;
 mod files;
 mod filters;
+mod formats;
+mod fuzz;
 mod harness;
 mod import;
 mod jobs;
 mod lifecycle;
 mod manual;
 mod marketplace;
+mod operations;
 mod placements;
 mod rentals;
 mod shop;

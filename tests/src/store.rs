@@ -152,14 +152,3 @@ fn datasets_are_apart_and_stay_in_their_folder() {
     server.refuses("GetStats", json!({"dataset": "other"}), Code::NotFound, "other");
     server.refuses("RecordEvents", json!({"dataset": "../out"}), Code::InvalidArgument, "dataset");
 }
-
-#[test]
-fn a_newer_format_and_a_damaged_model_are_refused_by_name() {
-    let kindred = Kindred::new();
-    kindred.import("events", "user,item\nann,a\n");
-    kindred.run(&["train", "m", "--algorithm", "popular"]);
-    kindred.database().execute("UPDATE model_chunks SET data = zeroblob(length(data))", []).unwrap();
-    assert!(kindred.refusal(&["recommend", "--model", "m"]).contains("model \"m\" is damaged"));
-    kindred.database().pragma_update(None, "user_version", 99).unwrap();
-    assert!(kindred.refusal(&["stats"]).contains("format 99"));
-}

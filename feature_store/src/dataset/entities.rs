@@ -9,7 +9,7 @@ use crate::{Entities, Error, Index, Result, Side, Time, limits};
 impl Transaction<'_> {
     /// Returns how many entities changed. An edit that changes nothing is not stored, so nightly exports stay cheap.
     pub(super) fn edit_entities(&mut self, side: Side, edit: Edit, entities: Vec<EntityRecord>) -> Result<usize> {
-        let mut changed = 0;
+        let mut edits = Vec::new();
         for (n, mut entity) in entities.into_iter().enumerate() {
             limits::check_id("id", &entity.id)
                 .and_then(|()| {
@@ -26,13 +26,13 @@ impl Transaction<'_> {
             }
             self.edited.insert((side, index));
             let (time, arrived, values) = (entity.time, self.now, entity.attributes);
-            self.store.add_attribute_edit(&AttributeEdit { side, entity: index, edit, time, arrived, values })?;
-            changed += 1;
+            edits.push(AttributeEdit { side, entity: index, edit, time, arrived, values });
         }
-        if changed > 0 {
+        if !edits.is_empty() {
+            self.store.add_attribute_edits(&edits)?;
             self.log(Change::Attributes)?;
         }
-        Ok(changed)
+        Ok(edits.len())
     }
 
     /// Refuses a change of kind that a stored value would not survive.

@@ -130,11 +130,11 @@ impl Transaction<'_> {
         let mut contexts: Vec<Option<ContextIx>> = vec![None; batch.contexts.len()];
         let mut new: Vec<(StoredEvent, Option<&str>)> = Vec::with_capacity(batch.rows.len());
         let mut new_ids = HashMap::<&str, StoredEvent>::default();
-        let mut recorded = Recorded::default();
+        let (mut recorded, stored) = (Recorded::default(), self.store.events_with_ids(&batch.ids)?);
         for row in &batch.rows {
             let id = row.id.map(|code| batch.ids[code as usize].as_str());
             if let Some(id) = id
-                && let Some(held) = new_ids.get(id).copied().or(self.store.event_with_id(id)?.map(|(_, held)| held))
+                && let Some(held) = new_ids.get(id).copied().or(stored.get(id).map(|(_, held)| *held))
             {
                 let same = row.time.is_none_or(|time| held.time == Some(time))
                     && row.value == held.value
@@ -153,7 +153,7 @@ impl Transaction<'_> {
             }
             let context = row.context.map(|code| code as usize);
             if let Some(code) = context.filter(|&code| contexts[code].is_none()) {
-                contexts[code] = Some(self.intern_context(&batch.contexts[code])?);
+                contexts[code] = Some(self.intern_context(&batch.contexts[code]));
             }
             let event = StoredEvent {
                 time: row.time.or(default_time),

@@ -1,6 +1,5 @@
 //! Brings the snapshot up to date by reading what changed since its sequence number. Nothing else updates memory.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -10,7 +9,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::schema::{Declared, Scope};
-use crate::storage::{Change, Names, Store};
+use crate::storage::{Change, Location, Names, Store};
 use crate::{Error, Event, Index, ItemIx, Record, Result, Side, Snapshot, Time, UserIx, Value};
 
 /// Events that one thread reads at a time.
@@ -18,32 +17,44 @@ const EVENTS_PER_READ: usize = 1 << 17;
 const EDITS_PER_READ: usize = 1 << 12;
 
 pub(super) struct Follower {
-    path: PathBuf,
+    location: Location,
     current: ArcSwap<Snapshot>,
     /// Events are left on disk until a caller needs them.
     has_history: AtomicBool,
+    is_failing: AtomicBool,
     reader: Mutex<Reader>,
 }
 
 struct Reader {
     store: Store,
-    /// The attribute edits that the current snapshot holds.
+    /// The last attribute edit that the current snapshot holds.
     edits: usize,
 }
 
 impl Follower {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(location: &Location) -> Result<Self> {
         Ok(Self {
-            path: path.into(),
+            location: location.clone(),
+            is_failing: AtomicBool::new(false),
             current: ArcSwap::default(),
             has_history: AtomicBool::new(false),
-            reader: Mutex::new(Reader { store: Store::open(path)?, edits: 0 }),
+            reader: Mutex::new(Reader { store: Store::open(location)?, edits: 0 }),
         })
     }
 
     /// The snapshot, if it is whole, without touching the file.
     pub fn loaded(&self) -> Option<Arc<Snapshot>> {
         self.has_history.load(Ordering::Acquire).then(|| self.current.load_full())
+    }
+
+    /// Keeps a snapshot that is in use up to date. Until one is, each call refreshes what it needs.
+    pub fn follow(&self) {
+        let error = self.loaded().and_then(|_| self.refresh(true).err());
+        match (self.is_failing.swap(error.is_some(), Ordering::Relaxed), error) {
+            (false, Some(error)) => tracing::error!(%error, "cannot follow the dataset, so answers come from memory"),
+            (true, None) => tracing::info!("following the dataset again"),
+            _ => {}
+        }
     }
 
     /// The dataset as last committed. Its history is empty unless some call has asked `with_history`.
@@ -59,10 +70,12 @@ impl Follower {
             }
             let (mut new, mut edits_read) = ((*old).clone(), *edits);
             let deleted = if had_history { store.events_deleted_since(old.sequence)? } else { Vec::new() };
-            if old.unsettles_refunds(&deleted) {
-                (new, edits_read) = (Snapshot { declared: old.declared.clone(), ..Snapshot::default() }, 0);
+            let changed = |change| store.has_changed(change, old.sequence);
+            let is_rewritten = old.sequence > 0 && (changed(Change::Erased)? || changed(Change::Restored)?);
+            if is_rewritten || old.unsettles_refunds(&deleted) {
+                (new, edits_read) = (Snapshot::default(), 0);
             }
-            if store.has_changed(Change::Schema, old.sequence)? {
+            if new.sequence == 0 || changed(Change::Schema)? {
                 let declared = Arc::new(store.declared()?);
                 if declared.rereads(&old.declared) {
                     (new, edits_read) = (
@@ -86,7 +99,8 @@ impl Follower {
                 read_catalog(store, &mut new, &mut edits_read)?;
                 new.history.extend(&store.events(unread)?);
             }
-            new.history.hide(deleted);
+            new.history.hide(deleted.into_iter().filter(|index| index.get() < first));
+            new.epoch = if is_rewritten { position.sequence } else { old.epoch };
             new.settle_refunds(first);
             (new.sequence, new.written) = (position.sequence, position.written);
             let new = Arc::new(new);
@@ -105,7 +119,7 @@ impl Follower {
         std::thread::scope(|scope| {
             let readers = (0..threads).map(|thread| {
                 let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-                let (store, mut parts) = (Store::open(&self.path)?, parts.clone().skip(thread).step_by(threads));
+                let (store, mut parts) = (Store::open(&self.location)?, parts.clone().skip(thread).step_by(threads));
                 scope.spawn(move || parts.try_for_each(|part| sender.send(store.events(part))));
                 Ok(receiver)
             });
@@ -134,11 +148,9 @@ fn read_catalog(store: &Store, snapshot: &mut Snapshot, edits_read: &mut usize) 
 
     loop {
         let edits = store.attribute_edits(*edits_read, EDITS_PER_READ)?;
-        if edits.is_empty() {
-            break;
-        }
-        *edits_read += edits.len();
-        for edit in edits {
+        let Some(&(last, _)) = edits.last() else { break };
+        *edits_read = last;
+        for (_, edit) in edits {
             let values = typed(&snapshot.declared, edit.side.into(), edit.values);
             match edit.side {
                 Side::User => {
@@ -151,10 +163,10 @@ fn read_catalog(store: &Store, snapshot: &mut Snapshot, edits_read: &mut usize) 
         }
     }
 
-    if store.has_changed(Change::Documents, snapshot.sequence)? {
+    if snapshot.sequence == 0 || store.has_changed(Change::Documents, snapshot.sequence)? {
         snapshot.documents = Arc::new(store.documents()?);
     }
-    if store.has_changed(Change::Models, snapshot.sequence)? {
+    if snapshot.sequence == 0 || store.has_changed(Change::Models, snapshot.sequence)? {
         snapshot.serving = Arc::new(store.serving()?);
     }
     Ok(())

@@ -1,11 +1,9 @@
 //! Importing a file of events in parts, so that repeating or resuming it counts nothing twice.
 
-use std::fs::File;
-
 use foldhash::HashMap;
 
 use super::{Dataset, EventBatch, Recorded};
-use crate::storage::{StoredEvent, StoredFile};
+use crate::storage::{Lock, Store, StoredEvent, StoredFile};
 use crate::{Error, Result, Time};
 
 /// What a first pass over a file found, for the rows that have no id.
@@ -61,16 +59,20 @@ impl Repeats {
 pub struct EventImport<'a> {
     dataset: &'a Dataset,
     repeats: Option<Repeats>,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Dataset {
+    /// For before each part of a bulk write. It waits while a stalled reader would make SQLite's log grow.
+    pub fn make_room(&self) -> Result<()> {
+        self.location.make_room()
+    }
+
     /// Waits for any other import to end.
     pub fn import_events(&self, plan: ImportPlan) -> Result<EventImport<'_>> {
-        let lock = self.lock_file("import")?;
-        lock.lock()?;
+        let lock = self.location.lock_for_import()?;
         let mut repeats = Repeats::default();
-        let store = self.reader.lock();
+        let store = Store::open(&self.location)?;
         if let Some((first, last)) = plan.times {
             let stored = store.fingerprints_between(first, last)?;
             repeats.unmatched.reserve(stored.len());
@@ -91,6 +93,7 @@ impl Dataset {
 impl EventImport<'_> {
     /// Durably stores the new rows of the file's next part. After a failure, the import must be started again.
     pub fn add(&mut self, batch: EventBatch) -> Result<Recorded> {
+        self.dataset.make_room()?;
         let mut repeats = self.repeats.take().ok_or(Error::Cancelled)?;
         let (recorded, repeats) = self.dataset.writer.write(move |transaction| {
             let recorded = transaction.append(batch, None, |event| repeats.contains(event))?;

@@ -1,33 +1,35 @@
-//! A dataset: one SQLite file, its writer, and the snapshot that follows it.
+//! A dataset: its tables, their writer, and the snapshot that follows them.
 
+mod backup;
 mod entities;
+mod erasure;
 mod events;
 mod follower;
 mod import;
+mod jobs;
 mod models;
 mod replies;
 mod transaction;
 mod writer;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use erasure::Scrub;
 pub use events::{EventBatch, EventRow, Recorded};
 use follower::Follower;
 pub use import::{EventImport, ImportPlan, UntimedFile};
-pub use models::JobLease;
+pub use jobs::NewModel;
 use parking_lot::Mutex;
 use writer::Writer;
 
 use crate::records::{Counts, Edit, EntityRecord, EventRecord, EventSelector};
 use crate::schema::{Declared, Scope};
-use crate::storage::Store;
+use crate::storage::{Location, Store};
 use crate::{Error, EventIx, Index, Result, Side, Snapshot};
 
 /// Every method may block. A write returns once it is durable and visible, and stores nothing if it fails.
 pub struct Dataset {
-    path: PathBuf,
+    location: Location,
     writer: Writer,
     follower: Arc<Follower>,
     /// For reads that bypass the snapshot.
@@ -35,11 +37,11 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Opens the file, or makes it. Nothing is loaded until it is needed.
-    pub fn open(path: &Path) -> Result<Self> {
-        let follower = Arc::new(Follower::open(path)?);
-        let writer = Writer::start(Store::open(path)?, follower.clone())?;
-        Ok(Self { path: path.into(), writer, follower, reader: Mutex::new(Store::open(path)?) })
+    /// Opens it, or makes it. Nothing is loaded until it is needed.
+    pub fn open(location: Location) -> Result<Self> {
+        let follower = Arc::new(Follower::open(&location)?);
+        let writer = Writer::start(Store::open(&location)?, follower.clone())?;
+        Ok(Self { reader: Mutex::new(Store::open(&location)?), location, writer, follower })
     }
 
     /// The current snapshot. The first call loads it; later ones run no SQL.
@@ -77,6 +79,7 @@ impl Dataset {
 
     /// Deletes the events that any selector matches, and returns how many there were.
     pub fn delete_events(&self, selectors: &[EventSelector]) -> Result<usize> {
+        crate::limits::check_batch("selectors", selectors.len())?;
         let mut events = Vec::new();
         for (n, selector) in selectors.iter().enumerate() {
             let unbounded = || Error::invalid(format_args!("selectors[{n}]"), "give an id, a user, an item or a group");
@@ -90,7 +93,13 @@ impl Dataset {
         crate::limits::check_id("user", &user)?;
         let events = self.select_events(guest)?.ok_or_else(|| Error::invalid("guest", "give a user or a group"))?;
         let owner = guest.user.clone();
-        self.writer.write(move |transaction| transaction.reassign_events(&events, owner, &user))
+        self.writer.write(move |transaction| {
+            owner
+                .iter()
+                .filter(|guest| **guest != user)
+                .try_for_each(|guest| transaction.store.add_merged_guest(guest, &user))?;
+            transaction.reassign_events(&events, owner, &user)
+        })
     }
 
     /// At most `limit` matching events in order of arrival, from index `from` on.
@@ -147,10 +156,5 @@ impl Dataset {
     /// Changes the stored part of the schema.
     pub fn declare(&self, change: impl FnOnce(&mut Declared) -> Result<()> + Send + 'static) -> Result<()> {
         self.writer.write(|transaction| transaction.declare(change))
-    }
-
-    fn lock_file(&self, purpose: &str) -> Result<File> {
-        let path = self.path.with_added_extension(purpose).with_added_extension("lock");
-        Ok(File::options().create(true).truncate(false).write(true).open(path)?)
     }
 }

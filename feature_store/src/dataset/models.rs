@@ -1,19 +1,17 @@
-//! Stored model versions and the jobs that make them.
-
-use std::fs::File;
+//! Stored model versions.
 
 use super::Dataset;
-use crate::records::{JobId, JobRecord, JobState, ModelRecord, Version};
+use crate::records::{ModelRecord, Version};
 use crate::storage::Change;
-use crate::{Error, Result, Time};
-
-/// Held while a job is queued or running. The system releases it if the process dies, which is how an unfinished job
-/// is known to be abandoned.
-pub struct JobLease(#[expect(dead_code, reason = "held for its lock")] File);
+use crate::{Error, Result};
 
 impl Dataset {
     pub fn models(&self) -> Result<Vec<ModelRecord>> {
         self.reader.lock().models()
+    }
+
+    pub fn has_models(&self) -> Result<bool> {
+        Ok(!self.reader.lock().serving()?.is_empty())
     }
 
     pub fn model_bytes(&self, name: &str, version: Version) -> Result<Vec<u8>> {
@@ -45,54 +43,5 @@ impl Dataset {
             }
             transaction.log(Change::Models).map(|_| deleted)
         })
-    }
-
-    pub fn last_job(&self, model: &str) -> Result<Option<Time>> {
-        self.reader.lock().last_job(model)
-    }
-
-    pub fn queue_job(&self, model: String) -> Result<(JobRecord, JobLease)> {
-        self.fail_abandoned_jobs()?;
-        let lease = self.lock_file("jobs")?;
-        lease.lock_shared()?;
-        let job = self.writer.write(move |transaction| transaction.store.add_job(&model, transaction.now))?;
-        Ok((job, JobLease(lease)))
-    }
-
-    /// Moves a job to another state.
-    pub fn update_job(&self, mut job: JobRecord) -> Result<JobRecord> {
-        self.writer.write(move |transaction| {
-            job.finished = job.state.is_finished().then_some(transaction.now);
-            transaction.store.update_job(&job).map(|()| job)
-        })
-    }
-
-    /// In one transaction: stores a job's model as the next version, makes it serve if `promote`, and ends the job.
-    pub fn complete_job(&self, mut job: JobRecord, card: String, bytes: Vec<u8>, promote: bool) -> Result<JobRecord> {
-        self.writer.write(move |transaction| {
-            job.version = Some(transaction.store.add_model(&job.model, transaction.now, &card, &bytes, promote)?);
-            (job.state, job.finished) = (JobState::Succeeded, Some(transaction.now));
-            transaction.log(Change::Models)?;
-            transaction.store.update_job(&job).map(|()| job)
-        })
-    }
-
-    /// At most `limit` jobs, newest first, from `newest` down.
-    pub fn jobs(&self, newest: JobId, limit: usize) -> Result<Vec<JobRecord>> {
-        self.fail_abandoned_jobs()?;
-        self.reader.lock().jobs(newest, limit)
-    }
-
-    fn fail_abandoned_jobs(&self) -> Result<()> {
-        let leases = self.lock_file("jobs")?;
-        if leases.try_lock().is_err() {
-            return Ok(());
-        }
-        let recent = self.reader.lock().jobs(JobId(u32::MAX), 1_000)?;
-        for job in recent.into_iter().filter(|job| !job.state.is_finished()) {
-            let error = Some("the process that ran it stopped".into());
-            self.update_job(JobRecord { state: JobState::Failed, error, ..job })?;
-        }
-        Ok(())
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct Transaction<'a> {
     pub groups: Naming<GroupIx>,
     pub types: Naming<TypeIx>,
     contexts: Naming<ContextIx>,
+    /// Those that the write in progress has added.
+    new_contexts: Vec<String>,
     /// Entities whose attributes `base` no longer shows.
     pub edited: HashSet<(Side, usize)>,
 }
@@ -71,6 +73,7 @@ impl<'a> Transaction<'a> {
             groups: Naming::over(&base.groups),
             types: Naming::over(&base.types),
             contexts: Naming::over(&base.context_keys),
+            new_contexts: Vec::new(),
             edited: HashSet::default(),
             base,
         }
@@ -88,8 +91,10 @@ impl<'a> Transaction<'a> {
             self.items.store(store, Names::Items, items)?;
             self.groups.store(store, Names::Groups, groups)?;
             self.types.store(store, Names::Types, types)?;
+            store.add_contexts(contexts, &self.new_contexts)?;
             Ok(value)
         });
+        self.new_contexts.clear();
         if result.is_err() {
             self.declared = declared;
             self.users.truncate(users);
@@ -117,12 +122,12 @@ impl<'a> Transaction<'a> {
         self.contexts.find(&context_key(values))
     }
 
-    pub fn intern_context(&mut self, values: &Record) -> Result<ContextIx> {
+    pub fn intern_context(&mut self, values: &Record) -> ContextIx {
         let next = self.contexts.len();
         let index = self.contexts.intern(&context_key(values));
         if index.get() == next {
-            self.store.add_context(next, values)?;
+            self.new_contexts.push(Store::context_text(values));
         }
-        Ok(index)
+        index
     }
 }

@@ -17,10 +17,12 @@ trait Write: Send {
     /// Fails only if the whole transaction is lost.
     fn apply(&mut self, transaction: &mut Transaction<'_>) -> Result<()>;
     fn answer(self: Box<Self>, committed: Result<()>);
+    fn is_alone(&self) -> bool;
 }
 
 struct Call<F, T> {
     work: Option<F>,
+    is_alone: bool,
     result: Result<T>,
     reply: mpsc::SyncSender<Result<T>>,
 }
@@ -31,7 +33,7 @@ impl<F: FnOnce(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Write for Cal
             self.result = transaction.attempt(work);
         }
         match &self.result {
-            Err(error @ (Error::Storage(_) | Error::Damaged(_))) => Err(error.clone()),
+            Err(error) if error.is_transient() || matches!(error, Error::Damaged(_)) => Err(error.clone()),
             _ => Ok(()),
         }
     }
@@ -39,6 +41,10 @@ impl<F: FnOnce(&mut Transaction<'_>) -> Result<T> + Send, T: Send> Write for Cal
     fn answer(self: Box<Self>, committed: Result<()>) {
         // The caller may have stopped waiting.
         self.reply.send(committed.and(self.result)).ok();
+    }
+
+    fn is_alone(&self) -> bool {
+        self.is_alone
     }
 }
 
@@ -56,9 +62,11 @@ impl Writer {
                 match receiver.recv_timeout(POLL) {
                     Ok(first) => {
                         let waiting = receiver.try_iter().take(WRITES_PER_COMMIT - 1);
-                        commit(&store, &follower, std::iter::once(first).chain(waiting).collect());
+                        for writes in transactions(std::iter::once(first).chain(waiting)) {
+                            commit(&store, &follower, writes);
+                        }
                     }
-                    Err(RecvTimeoutError::Timeout) => follow(&follower),
+                    Err(RecvTimeoutError::Timeout) => follower.follow(),
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
@@ -71,11 +79,27 @@ impl Writer {
         &self,
         work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.send(false, work)
+    }
+
+    /// The same in a transaction of its own, for work that changes what indices stand for.
+    pub fn write_alone<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.send(true, work)
+    }
+
+    fn send<T: Send + 'static>(
+        &self,
+        is_alone: bool,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let stopped = || Error::Storage("the writer has stopped".into());
         let (reply, answer) = mpsc::sync_channel(1);
         let (sender, _) = self.running.as_ref().ok_or_else(stopped)?;
         sender
-            .send(Box::new(Call { work: Some(work), result: Err(Error::Cancelled), reply }))
+            .send(Box::new(Call { work: Some(work), is_alone, result: Err(Error::Cancelled), reply }))
             .map_err(|_| stopped())?;
         answer.recv().map_err(|_| stopped())?
     }
@@ -90,24 +114,26 @@ impl Drop for Writer {
     }
 }
 
+fn transactions(writes: impl Iterator<Item = Box<dyn Write>>) -> Vec<Vec<Box<dyn Write>>> {
+    let mut transactions: Vec<Vec<Box<dyn Write>>> = Vec::new();
+    for write in writes {
+        match transactions.last_mut() {
+            Some(last) if !write.is_alone() && !last[0].is_alone() => last.push(write),
+            _ => transactions.push(vec![write]),
+        }
+    }
+    transactions
+}
+
 fn commit(store: &Store, follower: &Follower, mut writes: Vec<Box<dyn Write>>) {
     let committed = store.write(|| {
-        // Holding the file's write lock, so this includes whatever other processes wrote.
+        // Holding the write lock, so this includes whatever other processes wrote.
         let mut transaction = Transaction::begin(store, follower.refresh(false)?);
         writes.iter_mut().try_for_each(|write| write.apply(&mut transaction))?;
         transaction.finish()
     });
     if committed.is_ok() {
-        follow(follower);
+        follower.follow();
     }
     writes.into_iter().for_each(|write| write.answer(committed.clone()));
-}
-
-/// Keeps a snapshot that is in use up to date. Until one is, each call refreshes what it needs.
-fn follow(follower: &Follower) {
-    if follower.loaded().is_some()
-        && let Err(error) = follower.refresh(true)
-    {
-        tracing::error!(%error, "the snapshot could not follow the dataset");
-    }
 }

@@ -80,7 +80,10 @@ impl<I: Index> Dictionary<I> {
         self.len += new.len();
         for name in new.into_iter().skip(appended) {
             let position = names.push(name) as u32;
-            positions.insert_unique(hash(&position), position, hash);
+            // An empty name is one that was erased.
+            if !names[position as usize].is_empty() {
+                positions.insert_unique(hash(&position), position, hash);
+            }
         }
     }
 }

@@ -39,6 +39,8 @@ impl Default for Lineage {
 pub struct Snapshot {
     /// The number of the last change that this reflects.
     pub sequence: u64,
+    /// Changes when the past is rewritten, by an erasure or a restore. Whatever was loaded before must be loaded again.
+    pub epoch: u64,
     pub declared: Arc<Declared>,
     pub users: Entities<UserIx>,
     pub items: Entities<ItemIx>,

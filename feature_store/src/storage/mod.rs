@@ -1,128 +1,246 @@
-//! The SQLite file. No other module runs SQL or names a rusqlite type.
+//! A dataset's tables, in a SQLite file or a PostgreSQL schema. No other module runs SQL or names a driver's type.
+//!
+//! The SQL is written once, in what both understand. rusqlite's values stand for those of both.
 
 mod catalog;
+mod copy;
+mod erasure;
 mod events;
+mod jobs;
 mod models;
+mod parameter;
+mod postgres;
 mod replies;
+mod sqlite;
 
-use std::path::Path;
+use std::path::PathBuf;
 
 pub(crate) use catalog::{AttributeEdit, Change, Names, StoredFile};
 pub(crate) use events::StoredEvent;
-use rusqlite::types::{FromSqlError, Type};
-use rusqlite::{Connection, Params, Row};
+use parameter::{Parameter, Parameters, params};
+pub use postgres::Postgres;
+use rusqlite::types::{FromSql, ValueRef};
 use serde_json::{Map, Value as Json};
 
 use crate::{Error, Record, Result, Value};
 
-/// The layout of the tables, kept in `PRAGMA user_version`.
+/// The layout of the tables.
 const FORMAT: u32 = 1;
-/// "KNDR", kept in `PRAGMA application_id`.
-const APPLICATION: u32 = 0x4b4e_4452;
+const TABLES: &str = include_str!("tables.sql");
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::Damaged(format!("the dataset's file is damaged: {error}"))
-            }
-            _ => Self::Storage(error.to_string()),
+/// Where datasets are kept.
+#[derive(Clone)]
+pub enum Storage {
+    /// A SQLite file for each.
+    Folder(PathBuf),
+    /// A schema for each.
+    Postgres(Postgres),
+}
+
+impl Storage {
+    /// In order.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let mut names = match self {
+            Self::Folder(folder) => sqlite::names(folder),
+            Self::Postgres(database) => database.names(),
+        }?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The caller sees to it that the name is fit for a file.
+    pub fn locate(&self, name: &str) -> Location {
+        match self {
+            Self::Folder(folder) => Location::File(folder.join(name).with_added_extension(sqlite::EXTENSION)),
+            Self::Postgres(database) => Location::Schema(database.clone(), name.into()),
         }
     }
 }
 
-/// One connection to a dataset's file.
-pub(crate) struct Store(Connection);
+/// Where one dataset is.
+#[derive(Clone)]
+pub enum Location {
+    File(PathBuf),
+    Schema(Postgres, String),
+}
+
+/// Released when it is dropped, or when its process dies.
+pub(crate) type Lock = Box<dyn Send>;
+
+impl Location {
+    /// Waits while a stalled reader keeps SQLite's log from being emptied.
+    pub(crate) fn make_room(&self) -> Result<()> {
+        if let Self::File(path) = self { sqlite::make_room(path) } else { Ok(()) }
+    }
+
+    /// Leaves no trace of deleted rows in the files, where those are Kindred's.
+    pub(crate) fn purge(&self) -> Result<()> {
+        if let Self::File(path) = self { sqlite::Connection::open(path)?.purge() } else { Ok(()) }
+    }
+
+    /// Waits until no other import holds it, in any process.
+    pub(crate) fn lock_for_import(&self) -> Result<Lock> {
+        match self {
+            Self::File(path) => sqlite::lock(path),
+            Self::Schema(database, name) => database.lock(name),
+        }
+    }
+}
+
+/// One connection to a dataset.
+pub(crate) enum Store {
+    Sqlite(sqlite::Connection),
+    Postgres(postgres::Connection),
+}
+
+enum Row<'a> {
+    Sqlite(&'a rusqlite::Row<'a>),
+    Postgres(&'a tokio_postgres::Row),
+}
+
+impl Row<'_> {
+    #[inline]
+    fn cell(&self, column: usize) -> Result<ValueRef<'_>> {
+        match self {
+            Self::Sqlite(row) => Ok(row.get_ref(column)?),
+            Self::Postgres(row) => postgres::cell(row, column),
+        }
+    }
+
+    fn get<T: FromSql>(&self, column: usize) -> Result<T> {
+        T::column_result(self.cell(column)?).map_err(damaged)
+    }
+
+    /// Reads a text column through `parse`.
+    fn parsed<T, E: std::fmt::Display>(&self, column: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+        parse(self.cell(column)?.as_str().map_err(damaged)?).map_err(damaged)
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Result<T> {
+        self.parsed(column, |text| serde_json::from_str(text))
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Damaged(format!("the dataset is damaged: {cause}"))
+}
+
+fn check_format(place: impl std::fmt::Display, format: u32) -> Result<()> {
+    let newer =
+        || format!("{place} has format {format}, and this version of Kindred reads format {FORMAT}: upgrade Kindred");
+    if format == FORMAT { Ok(()) } else { Err(Error::Precondition(newer())) }
+}
+
+#[derive(Clone, Copy)]
+enum Bracket {
+    Read,
+    Write,
+    Attempt,
+}
 
 impl Store {
-    /// Opens the file, and lays out its tables if it is new.
-    pub fn open(path: &Path) -> Result<Self> {
-        let store = Self(Connection::open(path)?);
-        store.0.busy_timeout(std::time::Duration::from_secs(60))?;
-        store.0.set_prepared_statement_cache_capacity(64);
-        // FULL syncs the log at every commit, which is what makes an acknowledged write survive a power cut.
-        store.0.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")?;
-        if store.is_empty()? {
-            store.0.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")?;
-            store.write(|| {
-                if store.is_empty()? {
-                    store.0.execute_batch(include_str!("tables.sql"))?;
-                    store.0.pragma_update(None, "application_id", APPLICATION)?;
-                    store.0.pragma_update(None, "user_version", FORMAT)?;
-                }
-                Ok(())
-            })?;
-        }
-        let pragma = |name| store.0.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-        match (pragma("application_id")?, pragma("user_version")?) {
-            (APPLICATION, FORMAT) => Ok(store),
-            (APPLICATION, format) => Err(Error::Precondition(format!(
-                "{} has format {format}, and this version of Kindred reads format {FORMAT}: upgrade Kindred",
-                path.display()
-            ))),
-            _ => Err(Error::Precondition(format!("{} is not a Kindred dataset", path.display()))),
+    /// Lays out the tables if the dataset is new.
+    pub fn open(location: &Location) -> Result<Self> {
+        match location {
+            Location::File(path) => sqlite::Connection::open(path).map(Self::Sqlite),
+            Location::Schema(database, name) => postgres::Connection::open(database, name).map(Self::Postgres),
         }
     }
 
-    fn is_empty(&self) -> Result<bool> {
-        Ok(self.0.query_row("SELECT NOT EXISTS (SELECT 1 FROM sqlite_schema)", [], |row| row.get(0))?)
-    }
-
-    /// Runs `work` against one consistent state of the file.
+    /// Runs `work` against one consistent state of the dataset.
     pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.bracket(["BEGIN", "COMMIT", "ROLLBACK"], work)
+        self.bracket(Bracket::Read, work)
     }
 
-    /// Runs `work` as the file's only writer, and commits durably if it succeeds.
+    /// Runs `work` as the dataset's only writer, and commits durably if it succeeds. Writers take turns, so changes
+    /// commit in the order of their numbers.
     pub fn write<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.bracket(["BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"], work)
+        self.bracket(Bracket::Write, work)
     }
 
     /// Within a write, undoes only `work` if it fails.
     pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.bracket(["SAVEPOINT attempt", "RELEASE attempt", "ROLLBACK TO attempt; RELEASE attempt"], work)
+        self.bracket(Bracket::Attempt, work)
     }
 
-    fn bracket<T>(&self, [begin, keep, undo]: [&str; 3], work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.execute(begin, [])?;
-        let result = work().and_then(|value| self.execute(keep, []).map(|_| value));
-        // Some failures, such as a full disk, have rolled the transaction back already.
-        if result.is_err() && !self.0.is_autocommit() {
-            self.0.execute_batch(undo)?;
+    fn bracket<T>(&self, kind: Bracket, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self {
+            Self::Sqlite(connection) => connection.bracket(kind, work),
+            Self::Postgres(connection) => connection.bracket(kind, work),
         }
-        result
     }
 
-    fn execute(&self, sql: &str, parameters: impl Params) -> Result<usize> {
-        Ok(self.0.prepare_cached(sql)?.execute(parameters)?)
+    /// Returns how many rows it changed. Parameters are written `?1`, `?2` and so on.
+    fn execute(&self, sql: &str, parameters: Parameters<'_>) -> Result<usize> {
+        Ok(self.execute_each(sql, [parameters])?.into_iter().sum())
+    }
+
+    /// The same for several sets of parameters, without a round trip for each.
+    fn execute_each<P: Parameter>(
+        &self,
+        sql: &str,
+        sets: impl IntoIterator<Item = impl AsRef<[P]>>,
+    ) -> Result<Vec<usize>> {
+        match self {
+            Self::Sqlite(connection) => connection.execute_each(sql, sets),
+            Self::Postgres(connection) => connection.execute_each(sql, sets),
+        }
+    }
+
+    fn for_each(&self, sql: &str, parameters: Parameters<'_>, visit: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Sqlite(connection) => connection.for_each(sql, parameters, visit),
+            Self::Postgres(connection) => connection.for_each(sql, parameters, visit),
+        }
     }
 
     fn select<T>(
         &self,
         sql: &str,
-        parameters: impl Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+        parameters: Parameters<'_>,
+        mut read: impl FnMut(&Row<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self.0.prepare_cached(sql)?.query_map(parameters, read)?.collect::<rusqlite::Result<_>>()?)
+        let mut rows = Vec::new();
+        self.for_each(sql, parameters, |row| read(row).map(|value| rows.push(value)))?;
+        Ok(rows)
     }
 
     fn select_one<T>(
         &self,
         sql: &str,
-        parameters: impl Params,
-        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+        parameters: Parameters<'_>,
+        read: impl FnMut(&Row<'_>) -> Result<T>,
     ) -> Result<T> {
-        Ok(self.0.prepare_cached(sql)?.query_row(parameters, read)?)
+        self.select(sql, parameters, read)?.pop().ok_or_else(|| damaged("a row is missing"))
+    }
+
+    /// Appends `rows` to a table that is keyed by consecutive numbers from `first`. `cells` gives the other columns.
+    fn insert_all<'a, T, const N: usize>(
+        &self,
+        table: &str,
+        first: usize,
+        rows: &'a [T],
+        cells: impl Fn(&'a T) -> [ValueRef<'a>; N],
+    ) -> Result<()> {
+        match self {
+            _ if rows.is_empty() => Ok(()),
+            Self::Sqlite(connection) => connection.insert_all(table, first, rows, cells),
+            Self::Postgres(connection) => connection.insert_all(table, first, rows.iter().map(cells)),
+        }
+    }
+
+    /// One more than the greatest of a table's keys.
+    fn next_key(&self, table: &str, key: &str) -> Result<i64> {
+        self.select_one(&format!("SELECT coalesce(max({key}), 0) + 1 FROM {table}"), &[], |row| row.get(0))
     }
 }
 
-/// Reads a text column through `parse`.
-fn parsed<T, E>(row: &Row<'_>, column: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> rusqlite::Result<T>
-where
-    E: std::error::Error + Send + Sync + 'static,
-{
-    let value = row.get_ref(column)?.as_str().and_then(|text| parse(text).map_err(FromSqlError::other));
-    value.map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into()))
+fn integer(number: Option<i64>) -> ValueRef<'static> {
+    number.map_or(ValueRef::Null, ValueRef::Integer)
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::Storage(error.to_string()))
 }
 
 fn record_to_json(record: &Record) -> String {

@@ -1,57 +1,81 @@
 //! The log of replies, and the named documents that configure serving.
 
-use rusqlite::params;
+use rusqlite::types::Value as Owned;
 
-use super::{Store, parsed, record_from_json, record_to_json};
+use super::{Row, Store, params, record_from_json, record_to_json, to_json};
 use crate::records::{DocumentKind, Documents, Reply, ReplySelector, Version};
-use crate::{Error, Result, Time};
-
-fn json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::Storage(error.to_string()))
-}
+use crate::{Result, Time};
 
 impl Store {
     pub fn documents(&self) -> Result<Documents> {
-        let read = |row: &rusqlite::Row<'_>| Ok(((parsed(row, 0, str::parse)?, row.get(1)?), row.get(2)?));
-        Ok(self.select("SELECT kind, name, body FROM documents", [], read)?.into_iter().collect())
+        let read = |row: &Row<'_>| Ok(((row.parsed(0, str::parse)?, row.get(1)?), row.get(2)?));
+        Ok(self.select("SELECT kind, name, body FROM documents", &[], read)?.into_iter().collect())
     }
 
     /// Without a body, deletes it. Returns whether anything was written.
     pub fn set_document(&self, kind: DocumentKind, name: &str, body: Option<&str>) -> Result<bool> {
         let kind = <&str>::from(kind);
         Ok(0 < match body {
-            Some(body) => self.execute("INSERT OR REPLACE INTO documents VALUES (?, ?, ?)", [kind, name, body])?,
-            None => self.execute("DELETE FROM documents WHERE kind = ? AND name = ?", [kind, name])?,
+            Some(body) => self.execute(
+                "INSERT INTO documents VALUES (?1, ?2, ?3) ON CONFLICT (kind, name) DO UPDATE SET body = ?3",
+                params![kind, name, body],
+            )?,
+            None => self.execute("DELETE FROM documents WHERE kind = ?1 AND name = ?2", params![kind, name])?,
         })
     }
 
     /// A reply whose id is stored already is skipped.
     pub fn add_replies(&self, replies: &[Reply]) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO replies VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        for reply in replies {
-            let Reply { id, time, expires, writer, user, group, placement, experiment, arm, model, version, .. } =
-                reply;
-            let (context, history, cart, items) =
-                (record_to_json(&reply.context), json(&reply.history)?, json(&reply.cart)?, json(&reply.items)?);
-            self.execute(
-                sql,
-                params![
-                    id, time.0, expires.0, writer, user, group, placement, experiment, arm, model, version.0, context,
-                    history, cart, items
-                ],
-            )?;
-        }
-        Ok(())
+        let sql = "INSERT INTO replies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16) ON CONFLICT DO NOTHING";
+        let row = |(row, reply): (i64, &Reply)| -> Result<[Owned; 16]> {
+            let Reply {
+                id,
+                time,
+                expires,
+                writer,
+                user,
+                group,
+                placement,
+                experiment,
+                arm,
+                model,
+                version,
+                context,
+                history,
+                cart,
+                items,
+            } = reply.clone();
+            Ok([
+                row.into(),
+                id.into(),
+                time.0.into(),
+                expires.0.into(),
+                writer.into(),
+                user.into(),
+                group.into(),
+                placement.into(),
+                experiment.into(),
+                arm.into(),
+                model.into(),
+                version.0.into(),
+                record_to_json(&context).into(),
+                to_json(&history)?.into(),
+                to_json(&cart)?.into(),
+                to_json(&items)?.into(),
+            ])
+        };
+        self.execute_each(sql, (self.last_reply()? as i64 + 1..).zip(replies).map(row).collect::<Result<Vec<_>>>()?)?;
+        self.execute("UPDATE state SET last_reply = last_reply + ?1", params![replies.len() as i64]).map(drop)
     }
 
     pub fn expire_replies(&self, now: Time) -> Result<usize> {
-        self.execute("DELETE FROM replies WHERE expires <= ?", [now.0])
+        self.execute("DELETE FROM replies WHERE expires <= ?1", params![now.0])
     }
 
     /// At most `limit` replies after row `after`, oldest first, each with its row.
     pub fn replies(&self, selector: &ReplySelector, after: u64, limit: usize) -> Result<Vec<(u64, Reply)>> {
-        let sql = r#"SELECT idx, id, time, expires, writer, user, "group", placement, experiment, arm, model, version, context, history, cart, items
-                     FROM replies WHERE idx > ?1 AND expires > ?2 AND (?3 IS NULL OR experiment = ?3) AND (?4 IS NULL OR writer <> ?4)
+        let sql = r#"SELECT idx, id, time, expires, writer, "user", "group", placement, experiment, arm, model, version, context, history, cart, items
+                     FROM replies WHERE idx > ?1 AND expires > ?2 AND (experiment = ?3 OR ?3 IS NULL) AND (writer <> ?4 OR ?4 IS NULL)
                      ORDER BY idx LIMIT ?5"#;
         self.select(
             sql,
@@ -69,19 +93,17 @@ impl Store {
                     arm: row.get(9)?,
                     model: row.get(10)?,
                     version: Version(row.get(11)?),
-                    context: parsed(row, 12, record_from_json)?,
-                    history: parsed(row, 13, |text| serde_json::from_str(text))?,
-                    cart: parsed(row, 14, |text| serde_json::from_str(text))?,
-                    items: parsed(row, 15, |text| serde_json::from_str(text))?,
+                    context: row.parsed(12, record_from_json)?,
+                    history: row.json(13)?,
+                    cart: row.json(14)?,
+                    items: row.json(15)?,
                 };
-                Ok((row.get::<_, i64>(0)? as u64, reply))
+                Ok((row.get::<i64>(0)? as u64, reply))
             },
         )
     }
 
     pub fn last_reply(&self) -> Result<u64> {
-        self.select_one("SELECT coalesce(max(idx), 0) FROM replies", [], |row| {
-            row.get::<_, i64>(0).map(|row| row as u64)
-        })
+        self.select_one("SELECT last_reply FROM state", &[], |row| row.get::<i64>(0).map(|row| row as u64))
     }
 }

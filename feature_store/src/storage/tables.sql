@@ -1,8 +1,8 @@
 -- Format 1. docs/storage.md describes these tables. Times are microseconds since 1970, UTC.
 
 CREATE TABLE changes (seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, kind TEXT NOT NULL);
-CREATE TABLE state (schema TEXT NOT NULL, next_event INTEGER NOT NULL);
-INSERT INTO state VALUES ('{}', 0);
+CREATE TABLE state (schema TEXT NOT NULL, next_event INTEGER NOT NULL, last_reply INTEGER NOT NULL);
+INSERT INTO state VALUES ('{}', 0, 0);
 
 CREATE TABLE users (idx INTEGER PRIMARY KEY, id TEXT NOT NULL);
 CREATE TABLE items (idx INTEGER PRIMARY KEY, id TEXT NOT NULL);
@@ -33,6 +33,8 @@ CREATE TABLE attribute_edits (
     arrived INTEGER NOT NULL,
     fields TEXT NOT NULL
 );
+
+CREATE TABLE merged_guests (guest TEXT NOT NULL, "user" TEXT NOT NULL, PRIMARY KEY ("user", guest));
 
 CREATE TABLE untimed_files (
     digest TEXT NOT NULL,
@@ -67,18 +69,25 @@ CREATE TABLE jobs (
     error TEXT,
     version INTEGER,
     created INTEGER NOT NULL,
-    finished INTEGER
+    finished INTEGER,
+    request TEXT,
+    attempt INTEGER NOT NULL,
+    heartbeat INTEGER NOT NULL,
+    stage TEXT NOT NULL,
+    progress REAL NOT NULL
 );
+
+CREATE INDEX jobs_unfinished ON jobs (id) WHERE finished IS NULL;
 
 CREATE TABLE documents (kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (kind, name));
 
 CREATE TABLE replies (
-    idx INTEGER PRIMARY KEY AUTOINCREMENT,
+    idx INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     time INTEGER NOT NULL,
     expires INTEGER NOT NULL,
     writer INTEGER NOT NULL,
-    user TEXT,
+    "user" TEXT,
     "group" TEXT,
     placement TEXT NOT NULL,
     experiment TEXT,
@@ -92,14 +101,8 @@ CREATE TABLE replies (
 );
 CREATE INDEX replies_by_expiry ON replies (expires);
 
-CREATE VIEW impression_log AS
-SELECT r.id AS request_id, r.time, r.user, r.placement, r.experiment, r.arm, r.model, r.version, i.id AS item,
-    shown.value ->> 'position' AS position, shown.value ->> 'propensity' AS propensity
-FROM replies r, json_each(r.items) shown
-JOIN items i ON i.idx = shown.value ->> 'item';
-
 CREATE VIEW event_log AS
-SELECT e.idx, e.id, t.id AS type, u.id AS user, i.id AS item, e.time, e.value, g.id AS "group", c.fields AS context
+SELECT e.idx, e.id, t.id AS type, u.id AS "user", i.id AS item, e.time, e.value, g.id AS "group", c.fields AS context
 FROM events e
 LEFT JOIN types t ON t.idx = e.type_idx
 LEFT JOIN users u ON u.idx = e.user_idx

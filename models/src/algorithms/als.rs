@@ -8,7 +8,8 @@
 
 use std::borrow::Cow;
 
-use kindred_feature_store::{Index, Query, Result, Snapshot};
+use kindred_feature_store::records::Erased;
+use kindred_feature_store::{Dictionary, Error, Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,7 @@ use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::least_squares::{Observation, Shared, System, solve};
 use crate::maths::{Dense, Sparse, check_memory, eigen};
 use crate::scorers::{Embedder, FactorScorer, Factors};
-use crate::{Capabilities, Report, Serving, Training};
+use crate::{Capabilities, Report, Serving, Settings, StoredModel, Training};
 
 const TRAINING_STEPS: usize = 3;
 const FOLD_IN_STEPS: usize = 24;
@@ -123,6 +124,15 @@ struct Strengths {
 }
 
 impl Als {
+    fn strengths(&self, interactions: &Interactions) -> Strengths {
+        let alpha = self.alpha.unwrap_or(if interactions.has_habits() { 1.0 } else { 4.0 });
+        let usual = match self.feedback {
+            Feedback::Explicit => 12.0,
+            Feedback::Implicit => 2.0 * (alpha.max(1.0) * interactions.typical_history()).sqrt(),
+        };
+        Strengths { alpha, penalty: self.regularization.unwrap_or(usual).max(1e-4) }
+    }
+
     /// `one` is the column in which the side being solved holds its one.
     fn problem(&self, other: &Dense, Strengths { alpha, penalty }: Strengths, one: usize) -> Problem {
         if self.feedback == Feedback::Implicit {
@@ -186,16 +196,10 @@ impl Algorithm for Als {
         let interactions = Interactions::new(training, if is_explicit { Cell::Rating } else { Cell::Weight })?;
         interactions.describe(report);
         check_memory(interactions.factor_count(self.factors), 0.0, "factors")?;
-        let typical_history = interactions.typical_history();
-        let alpha = self.alpha.unwrap_or(if interactions.has_habits() { 1.0 } else { 4.0 });
+        let strengths = self.strengths(&interactions);
         let Interactions { signal, matrix, trained } = interactions;
         let cells = matrix.entries().len() as f32;
 
-        let penalty = self
-            .regularization
-            .unwrap_or(if is_explicit { 12.0 } else { 2.0 * (alpha.max(1.0) * typical_history).sqrt() })
-            .max(1e-4);
-        let strengths = Strengths { alpha, penalty };
         // Ratings are centred while fitting, so that biases shrink toward the mean and not toward zero.
         let mean = if is_explicit {
             matrix.entries().iter().map(|entry| f64::from(entry.value)).sum::<f64>() as f32 / cells
@@ -226,12 +230,83 @@ impl Algorithm for Als {
         owners
             .blocks_mut()
             .for_each(|(first, block)| _ = problem.solve(&items, 2 * TRAINING_STEPS, &matrix, first, block));
-        report.figure("regularization", penalty.into());
+        report.figure("regularization", strengths.penalty.into());
         Ok(Fitted { signal, factors: Factors::new(&owners, trained.users(), items, self.factors)?, trained, problem })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.factors.forget(erased);
+        if let Problem::Explicit { fixed, .. } = &mut fitted.problem {
+            fixed.clear(&erased.items);
+        }
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {
         Ok(FactorScorer::serving(fitted))
+    }
+}
+
+/// Vectors that were trained elsewhere, by id.
+#[derive(Default)]
+pub struct GivenFactors {
+    pub users: Vec<(String, Vec<f32>)>,
+    pub items: Vec<(String, Vec<f32>)>,
+}
+
+impl GivenFactors {
+    pub const ALGORITHM: &'static str = Als::NAME;
+
+    /// An `als` model of them. Its settings say how to fold in a history that has changed.
+    pub fn model(&self, settings: &Settings, training: &Training, report: &mut Report) -> Result<StoredModel> {
+        fn table<I: Index>(
+            side: &str,
+            ids: &Dictionary<I>,
+            given: &[(String, Vec<f32>)],
+            columns: usize,
+            report: &mut Report,
+        ) -> Result<Dense> {
+            let (mut table, mut known) = (Dense::zeros(ids.len(), columns), 0);
+            for (id, vector) in given {
+                if vector.len() != columns || !vector.iter().all(|value| value.abs() < 1e9) {
+                    return Err(Error::invalid(
+                        format_args!("{side}[{id:?}]"),
+                        format!("must be {columns} finite numbers, as the first item's is"),
+                    ));
+                }
+                known += ids
+                    .find(id)
+                    .map(|index| table.row_mut(index.get())[..columns].copy_from_slice(vector))
+                    .iter()
+                    .count();
+            }
+            report.figure(side, known as f64);
+            report.notes.extend(
+                (known < given.len())
+                    .then(|| format!("{} {side} are not in the dataset, and were left out.", given.len() - known)),
+            );
+            if known == 0 { Err(Error::invalid(side, "none is in the dataset")) } else { Ok(table) }
+        }
+        let (config, snapshot) = (crate::registry::configure::<Als>(settings)?, &training.snapshot);
+        let columns = self.items.first().map_or(0, |(_, vector)| vector.len());
+        check_range("the length of the first item's vector", columns, 1..=4_096)?;
+        if config.feedback == Feedback::Explicit {
+            return Err(Error::invalid("settings.feedback", "imported factors must be of implicit feedback"));
+        }
+        let interactions = Interactions::new(training, Cell::Weight)?;
+        check_memory(interactions.factor_count(columns), 0.0, "factors")?;
+        let items = table("items", &snapshot.items.ids, &self.items, columns, report)?;
+        let users = table("users", &snapshot.users.ids, &self.users, columns, report)?;
+        let (problem, Interactions { signal, trained, .. }) =
+            (config.problem(&items, config.strengths(&interactions), 0), interactions);
+        let fitted =
+            Fitted { signal, factors: Factors::new(&users, trained.users(), items, columns)?, trained, problem };
+        report.notes.push("The vectors were imported.".into());
+        Ok(StoredModel {
+            algorithm: Als::NAME.into(),
+            schema: training.schema.clone(),
+            fitted: crate::model::encode(Vec::new(), &fitted)?,
+        })
     }
 }
 

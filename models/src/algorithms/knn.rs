@@ -3,6 +3,7 @@
 //! Items' neighbours are stored; users' are found for each request, so they follow its history.
 //! Cost for items: the sum over users of their history's length squared.
 
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -109,6 +110,14 @@ impl Algorithm for Knn {
         );
         let neighbours = Neighbours::OfItems(Packed::concat(items, &parts.collect::<Result<Vec<_>>>()?));
         Ok(Fitted { config, signal, neighbours, popularity })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        if let Neighbours::OfUsers { space, histories } = &mut fitted.neighbours {
+            space.forget(&erased.users);
+            histories.clear(&erased.users, &erased.items);
+        }
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

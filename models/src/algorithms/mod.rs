@@ -20,6 +20,7 @@ mod svd;
 mod value;
 
 pub(crate) use als::Als;
+pub use als::GivenFactors;
 pub(crate) use auto::{Auto, asks_for_values};
 pub use complements::Bundle;
 pub(crate) use complements::Complements;

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Query, Result, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -80,6 +81,11 @@ impl Algorithm for Svd {
             factors: Factors::new(&matrix.times(&items), trained.users(), items, self.factors)?,
             trained,
         })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.factors.forget(erased);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

@@ -101,6 +101,12 @@ impl Dense {
         self.values().get(row * self.width()..(row + 1) * self.width())
     }
 
+    /// Zeroes those of the rows that it has.
+    pub fn clear(&mut self, rows: &[usize]) {
+        let count = self.rows();
+        rows.iter().filter(|&&row| row < count).for_each(|&row| self.row_mut(row).fill(0.0));
+    }
+
     /// Each block of rows, with the position of its first.
     pub fn blocks_mut(&mut self) -> impl IndexedParallelIterator<Item = (usize, &mut [f32])> {
         let length = BLOCK_ROWS * self.width();

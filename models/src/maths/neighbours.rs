@@ -43,6 +43,11 @@ pub struct Space {
 }
 
 impl Space {
+    /// `vectors` are in order.
+    pub fn forget(&mut self, vectors: &[usize]) {
+        self.holders.clear(&[], vectors);
+    }
+
     /// Also returns the reweighted vectors.
     pub fn new(vectors: &Sparse, similarity: Similarity) -> (Self, Sparse) {
         let rarity = |count: u32| (1.0 + vectors.rows() as f32 / (1.0 + count as f32)).ln();

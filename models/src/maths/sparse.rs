@@ -114,6 +114,17 @@ impl Sparse {
         (0..self.rows()).map(|row| self.row(row))
     }
 
+    /// Drops the entries of some rows and of some columns, each given in order.
+    pub fn clear(&mut self, rows: &[usize], columns: &[usize]) {
+        let is_kept =
+            |row, entry: &Entry| rows.binary_search(&row).is_err() && columns.binary_search(&entry.at()).is_err();
+        let kept = self
+            .iter()
+            .enumerate()
+            .map(|(n, row)| row.iter().filter(|entry| is_kept(n, entry)).copied().collect::<Vec<_>>());
+        *self = Self::from_rows(self.columns, kept);
+    }
+
     /// Replaces each value, given its row and its entry.
     pub fn map(mut self, value: impl Fn(usize, Entry) -> f32) -> Self {
         for (row, range) in self.starts.windows(2).enumerate() {

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Par};
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, TopK};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,11 @@ impl Factors {
         let users =
             Dense::from_rows(users, owners.columns(), |n, row| row.copy_from_slice(&owners.row(n)[..row.len()]));
         Ok(Self { users, items, typical, latent })
+    }
+
+    pub fn forget(&mut self, erased: &Erased) {
+        self.users.clear(&erased.users);
+        self.items.clear(&erased.items);
     }
 
     /// A user's stored vector while its history is as training saw it. Otherwise what `fold_in` makes of the

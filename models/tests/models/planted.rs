@@ -35,7 +35,8 @@ pub fn event(user: &str, item: &str, value: Option<f64>) -> EventRecord {
 impl Planted {
     pub fn of(events: impl IntoIterator<Item = EventRecord>) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let dataset = Dataset::open(&folder.path().join("planted.sqlite")).unwrap();
+        let dataset =
+            Dataset::open(kindred_feature_store::Location::File(folder.path().join("planted.sqlite"))).unwrap();
         let timed = |(event, n): (EventRecord, i64)| EventRecord {
             time: event.time.or(Some(Time(1_700_000_000_000_000) + Duration(n * Duration::MINUTE.0))),
             ..event

@@ -1,10 +1,10 @@
 //! What the calls for events, users and items share.
 
 use kindred_feature_store::records::{Edit, EntityRecord, EventRecord, EventSelector, REQUEST_ID};
-use kindred_feature_store::{Entities, Error, Index, Place, Result, Side, Time, Value};
+use kindred_feature_store::{Entities, Error, Index, Place, Result, Side, Time, Value, limits};
 use kindred_proto::v1;
 
-use crate::host::Host;
+use crate::host::Access;
 use crate::wire::{self, given};
 
 const DEFAULT_PAGE: usize = 100;
@@ -33,6 +33,7 @@ pub fn events(messages: Vec<v1::Event>) -> Result<Vec<EventRecord>> {
 }
 
 fn each<M, T>(place: &str, messages: Vec<M>, convert: impl Fn(M) -> Result<T>) -> Result<Vec<T>> {
+    limits::check_batch(place, messages.len())?;
     let placed = |(n, message)| convert(message).map_err(|error: Error| error.within(format_args!("{place}[{n}]")));
     messages.into_iter().enumerate().map(placed).collect()
 }
@@ -60,7 +61,7 @@ pub fn selector(message: v1::EventSelector) -> EventSelector {
     }
 }
 
-pub fn upsert(host: &Host, dataset: &str, side: Side, messages: Vec<v1::Entity>, patch: bool) -> Result<u32> {
+pub fn upsert(access: &Access, dataset: &str, side: Side, messages: Vec<v1::Entity>, patch: bool) -> Result<u32> {
     let convert = |entity: v1::Entity| {
         Ok(EntityRecord {
             id: entity.id,
@@ -69,14 +70,15 @@ pub fn upsert(host: &Host, dataset: &str, side: Side, messages: Vec<v1::Entity>,
         })
     };
     let entities = each(&format!("{side}s"), messages, convert)?;
-    Ok(host.dataset_or_new(dataset)?.dataset.edit_entities(side, edit_of(patch), entities)? as u32)
+    Ok(access.dataset_or_new(dataset)?.dataset.edit_entities(side, edit_of(patch), entities)? as u32)
 }
 
-pub fn delete(host: &Host, dataset: &str, side: Side, mut ids: Vec<String>) -> Result<u32> {
+pub fn delete(access: &Access, dataset: &str, side: Side, mut ids: Vec<String>) -> Result<u32> {
+    limits::check_batch("ids", ids.len())?;
     ids.sort_unstable();
     ids.dedup();
     let entities = ids.into_iter().map(|id| EntityRecord { id, ..EntityRecord::default() }).collect();
-    Ok(host.dataset(dataset)?.dataset.edit_entities(side, Edit::Delete, entities)? as u32)
+    Ok(access.dataset(dataset)?.dataset.edit_entities(side, Edit::Delete, entities)? as u32)
 }
 
 fn message<I: Index>(entities: &Entities<I>, index: I, time: Time) -> v1::Entity {

@@ -14,7 +14,7 @@ use tonic::{Request, Response};
 
 use super::json::from_fields;
 use super::{Api, Reply, status};
-use crate::host::{Card, Host, Hosted, Recipe, Served};
+use crate::host::{Access, Card, Hosted, Recipe, Served};
 use crate::pipeline::{self, list_length};
 use crate::{reports, wire};
 
@@ -103,9 +103,9 @@ fn min_counts(user: u32, item: u32) -> MinCounts {
     MinCounts { user: user as usize, item: item as usize }
 }
 
-fn evaluate(host: &Host, mut request: EvaluateRequest, progress: Progress) -> Result<EvaluateResponse> {
+fn evaluate(access: &Access, mut request: EvaluateRequest, progress: Progress) -> Result<EvaluateResponse> {
     check(&request)?;
-    let hosted = host.dataset(&request.dataset)?;
+    let hosted = access.dataset(&request.dataset)?;
     let (snapshot, cases) = (hosted.dataset.snapshot()?, std::mem::take(&mut request.cases));
     let finder = Entrants { hosted: &hosted, snapshot: &snapshot, loads: !cases.is_empty() };
     let mut entrants = vec![finder.subject(&request)?];
@@ -171,7 +171,7 @@ fn evaluate(host: &Host, mut request: EvaluateRequest, progress: Progress) -> Re
         control: match &*request.control {
             "" => Control::IfNeeded,
             "generated" => Control::Generated,
-            name => Control::Dataset(name.into(), host.dataset(name)?.dataset.snapshot()?),
+            name => Control::Dataset(name.into(), access.dataset(name)?.dataset.snapshot()?),
         },
         seed: request.seed.into(),
     };
@@ -190,16 +190,16 @@ fn evaluate(host: &Host, mut request: EvaluateRequest, progress: Progress) -> Re
 #[tonic::async_trait]
 impl EvaluationService for Api {
     async fn evaluate(&self, request: Request<EvaluateRequest>) -> Reply<EvaluateResponse> {
-        let (host, request, progress) = (self.host.clone(), request.into_inner(), Progress::default());
-        let evaluated = self.host.jobs.in_turn(progress.clone(), move || evaluate(&host, request, progress));
+        let ((Api { access, .. }, request), progress) = (self.open(request), Progress::default());
+        let evaluated = self.host().workers.in_turn(progress.clone(), move || evaluate(&access, request, progress));
         evaluated.await.map(Response::new).map_err(status)
     }
 
     async fn check_data(&self, request: Request<v1::CheckDataRequest>) -> Reply<v1::CheckDataResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             let filter = wire::given(&*r.event_filter).map(Filter::parse).transpose().at("event_filter")?;
             let whole =
-                Training::new(host.dataset(&r.dataset)?.dataset.snapshot()?, None, filter, Progress::default())?;
+                Training::new(access.dataset(&r.dataset)?.dataset.snapshot()?, None, filter, Progress::default())?;
             let (data, _) =
                 min_counts(r.min_user_events, r.min_item_events).check(&whole, registry::DEFAULT.task(&whole)?)?;
             Ok(v1::CheckDataResponse {

@@ -16,7 +16,7 @@ use tonic::{Code, Status};
 
 use super::MESSAGE_BYTES;
 
-static POOL: LazyLock<DescriptorPool> =
+pub(super) static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(kindred_proto::DESCRIPTORS).unwrap_or_default());
 
 fn descriptor<M: prost::Name>() -> anyhow::Result<MessageDescriptor> {
@@ -88,11 +88,11 @@ impl Decoder for Lines {
     }
 }
 
-pub(super) fn is_grpc(request: &Request) -> bool {
+pub fn is_grpc(request: &Request) -> bool {
     request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
-pub(super) async fn transcode(request: Request, grpc: Next) -> Response {
+pub async fn transcode(request: Request, grpc: Next) -> Response {
     if is_grpc(&request) {
         return grpc.run(request).await;
     }
@@ -109,7 +109,7 @@ pub(super) async fn transcode(request: Request, grpc: Next) -> Response {
     )
 }
 
-pub(super) fn method(path: &str) -> Option<MethodDescriptor> {
+pub fn method(path: &str) -> Option<MethodDescriptor> {
     let (service, name) = path.strip_prefix('/')?.split_once('/')?;
     POOL.get_service_by_name(service)?.methods().find(|method| method.name() == name)
 }
@@ -161,7 +161,7 @@ fn described(status: &Status) -> serde_json::Value {
 }
 
 /// The mapping and the body of `google.rpc.Status`.
-pub(super) fn failure(status: &Status) -> Response {
+pub fn failure(status: &Status) -> Response {
     let code = match status.code() {
         Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => StatusCode::BAD_REQUEST,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
@@ -172,5 +172,6 @@ pub(super) fn failure(status: &Status) -> Response {
         Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
-    (code, [(header::CONTENT_TYPE, "application/json")], described(status).to_string()).into_response()
+    (code, axum::Extension(status.code()), [(header::CONTENT_TYPE, "application/json")], described(status).to_string())
+        .into_response()
 }

@@ -2,16 +2,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kindred_feature_store::records::{DocumentKind, JobId, JobState, ModelRecord, Version};
+use kindred_feature_store::records::{DocumentKind, JobId, JobRecord, JobState, ModelRecord, Version};
 use kindred_feature_store::{Dictionary, Error, Index, Place, Result, Snapshot};
 use kindred_models::registry::{self, Entry};
-use kindred_models::{Progress, Task, TrainingRows};
+use kindred_models::{GivenFactors, Progress, Task, TrainingRows};
 use kindred_proto::v1;
 use kindred_proto::v1::model_service_server::ModelService;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply, status};
-use crate::host::{Card, Host, Hosted, JobView, Promotion, Recipe, body, check_name};
+use crate::host::{Access, Card, Hosted, Order, Promotion, Recipe, body, check_name};
 use crate::wire;
 
 const LISTED_JOBS: usize = 100;
@@ -19,7 +19,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// Keeps a message of training rows within the 4 MiB that clients accept by default.
 const VALUES_PER_MESSAGE: usize = 1 << 17;
 
-fn job_message(JobView { record, stage, fraction }: JobView) -> v1::Job {
+fn job_message(record: JobRecord) -> v1::Job {
     let state = match record.state {
         JobState::Queued => v1::JobState::Queued,
         JobState::Running => v1::JobState::Running,
@@ -31,8 +31,8 @@ fn job_message(JobView { record, stage, fraction }: JobView) -> v1::Job {
         id: record.id.0,
         model: record.model,
         state: state.into(),
-        stage: stage.into(),
-        progress: fraction,
+        stage: if record.finished.is_some() { String::new() } else { record.stage },
+        progress: record.progress as f32,
         error: record.error.unwrap_or_default(),
         version: record.version.map_or(0, |version| version.0),
         created: Some(wire::timestamp(record.created)),
@@ -40,12 +40,17 @@ fn job_message(JobView { record, stage, fraction }: JobView) -> v1::Job {
     }
 }
 
-fn job(host: &Host, hosted: &Hosted, id: JobId) -> Result<JobView> {
-    if let Some(running) = host.jobs.running(hosted, id) {
-        return Ok(running.view());
-    }
+fn job(access: &Access, hosted: &Hosted, id: JobId) -> Result<JobRecord> {
     let stored = hosted.dataset.jobs(id, 1)?.pop().filter(|job| job.id == id);
-    stored.map(JobView::from).ok_or_else(|| Error::NotFound(format!("id: there is no job {}", id.0)))
+    stored
+        .map(|job| freshest(access, hosted, job))
+        .ok_or_else(|| Error::NotFound(format!("id: there is no job {}", id.0)))
+}
+
+/// This process knows its own jobs' progress sooner than the store does.
+fn freshest(access: &Access, hosted: &Hosted, stored: JobRecord) -> JobRecord {
+    let running = access.host.jobs.running(hosted, stored.id).filter(|_| stored.finished.is_none());
+    running.map_or(stored, |running| running.view())
 }
 
 fn model_message(record: ModelRecord, catalog: &Snapshot) -> Result<v1::Model> {
@@ -100,14 +105,14 @@ fn row_messages(rows: TrainingRows, snapshot: Arc<Snapshot>) -> impl Iterator<It
 }
 
 impl Api {
-    async fn job(&self, hosted: &Arc<Hosted>, id: JobId) -> Result<JobView, Status> {
+    async fn job(&self, hosted: &Arc<Hosted>, id: JobId) -> Result<JobRecord, Status> {
         let hosted = hosted.clone();
-        self.blocking(move |host| job(host, &hosted, id)).await
+        self.blocking(move |access| job(access, &hosted, id)).await
     }
 
     /// Waits until a job may have moved on. One that another process runs can only be polled.
     async fn job_changed(&self, hosted: &Hosted, id: JobId) {
-        match self.host.jobs.running(hosted, id) {
+        match self.host().jobs.running(hosted, id) {
             Some(running) => {
                 _ = tokio::time::timeout(
                     PROGRESS_INTERVAL,
@@ -123,27 +128,55 @@ impl Api {
 #[tonic::async_trait]
 impl ModelService for Api {
     async fn train(&self, request: Request<v1::TrainRequest>) -> Reply<v1::TrainResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             check_name("model", &r.model)?;
             let promotion = match r.promotion() {
                 v1::Promotion::Unspecified => Promotion::Always,
                 v1::Promotion::IfNotWorse => Promotion::IfNotWorse,
                 v1::Promotion::Never => Promotion::Never,
             };
-            let hosted = host.dataset(&r.dataset)?;
+            let hosted = access.dataset(&r.dataset)?;
             let snapshot = hosted.dataset.snapshot()?;
             let recipe = Recipe::new(r.recipe.unwrap_or_default(), &snapshot)?;
             if snapshot.history.is_empty() && recipe.algorithm()?.needs_events {
                 return Err(Error::Precondition("the dataset has no events to train on: import some first".into()));
             }
-            Ok(v1::TrainResponse { job: Some(job_message(host.train(hosted, r.model, recipe, promotion)?.into())) })
+            let job = access.host.train(hosted, r.model, Order { recipe, promotion, factors: None }, None)?;
+            Ok(v1::TrainResponse { job: job.map(job_message) })
         })
         .await
     }
 
+    async fn import_factors(
+        &self,
+        request: Request<Streaming<v1::ImportFactorsRequest>>,
+    ) -> Reply<v1::ImportFactorsResponse> {
+        let ((api, mut messages), mut factors) = (self.open(request), GivenFactors::default());
+        let mut next = messages.message().await?;
+        let v1::ImportFactorsRequest { dataset, model, settings, .. } = next.clone().unwrap_or_default();
+        check_name("model", &model).map_err(status)?;
+        let hosted = api.blocking(move |access| access.dataset(&dataset)).await?;
+        while let Some(message) = next {
+            factors.users.extend(message.users.into_iter().map(|vector| (vector.id, vector.values)));
+            factors.items.extend(message.items.into_iter().map(|vector| (vector.id, vector.values)));
+            next = messages.message().await?;
+        }
+        let job = api.blocking(move |access| {
+            let recipe = v1::Recipe { algorithm: GivenFactors::ALGORITHM.into(), settings, ..Default::default() };
+            let recipe = Recipe::new(recipe, &*hosted.dataset.catalog()?)?;
+            access.host.train(
+                hosted,
+                model,
+                Order { recipe, promotion: Promotion::Always, factors: Some(factors) },
+                None,
+            )
+        });
+        Ok(Response::new(v1::ImportFactorsResponse { job: job.await?.map(job_message) }))
+    }
+
     async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<v1::GetJobResponse> {
-        self.unary(request, |host, r| {
-            Ok(v1::GetJobResponse { job: Some(job_message(job(host, &*host.dataset(&r.dataset)?, JobId(r.id))?)) })
+        self.unary(request, |access, r| {
+            Ok(v1::GetJobResponse { job: Some(job_message(job(access, &*access.dataset(&r.dataset)?, JobId(r.id))?)) })
         })
         .await
     }
@@ -151,8 +184,8 @@ impl ModelService for Api {
     type WatchJobStream = Replies<v1::WatchJobResponse>;
 
     async fn watch_job(&self, request: Request<v1::WatchJobRequest>) -> Reply<Self::WatchJobStream> {
-        let v1::WatchJobRequest { dataset, id } = request.into_inner();
-        let (api, hosted, id) = (self.clone(), self.blocking(move |host| host.dataset(&dataset)).await?, JobId(id));
+        let (api, v1::WatchJobRequest { dataset, id }) = self.open(request);
+        let (hosted, id) = (api.blocking(move |access| access.dataset(&dataset)).await?, JobId(id));
         // The state is whether the last job that was sent had finished.
         let jobs = futures::stream::try_unfold(None, move |finished: Option<bool>| {
             let (api, hosted) = (api.clone(), hosted.clone());
@@ -163,7 +196,7 @@ impl ModelService for Api {
                     None => {}
                 }
                 let view = api.job(&hosted, id).await?;
-                let finished = view.record.state.is_finished();
+                let finished = view.state.is_finished();
                 Ok(Some((v1::WatchJobResponse { job: Some(job_message(view)) }, Some(finished))))
             }
         });
@@ -171,34 +204,27 @@ impl ModelService for Api {
     }
 
     async fn cancel_job(&self, request: Request<v1::CancelJobRequest>) -> Reply<v1::CancelJobResponse> {
-        let v1::CancelJobRequest { dataset, id } = request.into_inner();
-        let (hosted, id) = (self.blocking(move |host| host.dataset(&dataset)).await?, JobId(id));
-        if let Some(running) = self.host.jobs.running(&hosted, id) {
-            running.cancel();
-            running.record.subscribe().wait_for(|job| job.state.is_finished()).await.ok();
-        }
-        match self.job(&hosted, id).await? {
-            view if view.record.state.is_finished() => {
-                Ok(Response::new(v1::CancelJobResponse { job: Some(job_message(view)) }))
-            }
-            _ => Err(Status::failed_precondition("id: another process runs this job; cancel it there")),
-        }
+        self.unary(request, |access, r| {
+            let (hosted, id) = (access.dataset(&r.dataset)?, JobId(r.id));
+            hosted.dataset.cancel_job(id)?;
+            access.host.jobs.running(&hosted, id).inspect(|running| running.cancel());
+            Ok(v1::CancelJobResponse { job: Some(job_message(job(access, &hosted, id)?)) })
+        })
+        .await
     }
 
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
-        self.unary(request, |host, r| {
-            let hosted = host.dataset(&r.dataset)?;
+        self.unary(request, |access, r| {
+            let hosted = access.dataset(&r.dataset)?;
             let stored = hosted.dataset.jobs(JobId(u32::MAX), LISTED_JOBS)?.into_iter();
-            let views = stored
-                .map(|job| host.jobs.running(&hosted, job.id).map_or_else(|| job.into(), |running| running.view()));
-            Ok(v1::ListJobsResponse { jobs: views.map(job_message).collect() })
+            Ok(v1::ListJobsResponse { jobs: stored.map(|job| job_message(freshest(access, &hosted, job))).collect() })
         })
         .await
     }
 
     async fn list_models(&self, request: Request<v1::ListModelsRequest>) -> Reply<v1::ListModelsResponse> {
-        self.unary(request, |host, r| {
-            let dataset = &host.dataset(&r.dataset)?.dataset;
+        self.unary(request, |access, r| {
+            let dataset = &access.dataset(&r.dataset)?.dataset;
             let catalog = dataset.catalog()?;
             let models = dataset.models()?.into_iter().map(|record| model_message(record, &catalog));
             Ok(v1::ListModelsResponse { models: models.collect::<Result<_>>()? })
@@ -207,8 +233,8 @@ impl ModelService for Api {
     }
 
     async fn get_model(&self, request: Request<v1::GetModelRequest>) -> Reply<v1::GetModelResponse> {
-        self.unary(request, |host, r| {
-            let hosted = host.dataset(&r.dataset)?;
+        self.unary(request, |access, r| {
+            let hosted = access.dataset(&r.dataset)?;
             Ok(v1::GetModelResponse {
                 model: Some(model_message(hosted.model_record(&r.model, r.version)?, &*hosted.dataset.catalog()?)?),
             })
@@ -217,31 +243,32 @@ impl ModelService for Api {
     }
 
     async fn delete_model(&self, request: Request<v1::DeleteModelRequest>) -> Reply<v1::DeleteModelResponse> {
-        self.unary(request, |host, r| {
-            Ok(v1::DeleteModelResponse { versions: host.dataset(&r.dataset)?.dataset.delete_model(r.model)? as u32 })
+        self.unary(request, |access, r| {
+            Ok(v1::DeleteModelResponse { versions: access.dataset(&r.dataset)?.dataset.delete_model(r.model)? as u32 })
         })
         .await
     }
 
     async fn promote_model(&self, request: Request<v1::PromoteModelRequest>) -> Reply<v1::PromoteModelResponse> {
-        self.unary(request, |host, r| {
-            let version = host.dataset(&r.dataset)?.promote(&r.model, (r.version > 0).then_some(Version(r.version)))?;
+        self.unary(request, |access, r| {
+            let version =
+                access.dataset(&r.dataset)?.promote(&r.model, (r.version > 0).then_some(Version(r.version)))?;
             Ok(v1::PromoteModelResponse { version: version.0 })
         })
         .await
     }
 
     async fn prune_model(&self, request: Request<v1::PruneModelRequest>) -> Reply<v1::PruneModelResponse> {
-        self.unary(request, |host, r| {
-            let deleted = host.dataset(&r.dataset)?.prune(&r.model, r.keep.unwrap_or(3) as usize)?;
+        self.unary(request, |access, r| {
+            let deleted = access.dataset(&r.dataset)?.prune(&r.model, r.keep.unwrap_or(3) as usize)?;
             Ok(v1::PruneModelResponse { deleted: deleted.into_iter().map(|version| version.0).collect() })
         })
         .await
     }
 
     async fn set_schedule(&self, request: Request<v1::SetScheduleRequest>) -> Reply<v1::SetScheduleResponse> {
-        self.unary(request, |host, r| {
-            let (hosted, schedule) = (host.dataset(&r.dataset)?, r.schedule.unwrap_or_default());
+        self.unary(request, |access, r| {
+            let (hosted, schedule) = (access.dataset(&r.dataset)?, r.schedule.unwrap_or_default());
             let ends = schedule.every.is_empty();
             if !ends {
                 schedule.every.parse::<kindred_feature_store::Duration>().at("every")?;
@@ -256,9 +283,9 @@ impl ModelService for Api {
     }
 
     async fn list_schedules(&self, request: Request<v1::ListSchedulesRequest>) -> Reply<v1::ListSchedulesResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             Ok(v1::ListSchedulesResponse {
-                schedules: super::placements::configured(host, &r.dataset)?.1.schedules.values().cloned().collect(),
+                schedules: super::placements::configured(access, &r.dataset)?.1.schedules.values().cloned().collect(),
             })
         })
         .await
@@ -276,9 +303,9 @@ impl ModelService for Api {
         &self,
         request: Request<v1::ExportTrainingRowsRequest>,
     ) -> Reply<Self::ExportTrainingRowsStream> {
-        let found = self.blocking(|host| {
-            let r = request.into_inner();
-            let hosted = host.dataset(&r.dataset)?;
+        let (api, r) = self.open(request);
+        let found = api.blocking(move |access| {
+            let hosted = access.dataset(&r.dataset)?;
             let snapshot = hosted.dataset.snapshot()?;
             let recipe = match wire::given(&r.model) {
                 Some(name) => Card::of(&hosted.model_record(name, 0)?)?.recipe,
@@ -287,7 +314,7 @@ impl ModelService for Api {
             Ok((recipe, hosted))
         });
         let ((recipe, hosted), progress) = (found.await?, Progress::default());
-        let messages = self.host.jobs.in_turn(progress.clone(), move || {
+        let messages = self.host().workers.in_turn(progress.clone(), move || {
             let training = recipe.current_training(&hosted, progress)?;
             Ok(row_messages(recipe.algorithm()?.training_rows(&recipe.settings, &training)?, training.snapshot))
         });

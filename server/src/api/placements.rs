@@ -9,11 +9,11 @@ use tonic::Request;
 
 use super::entities::Page;
 use super::{Api, Reply};
-use crate::host::{Configuration, Host, Hosted, body};
+use crate::host::{Access, Configuration, Hosted, body};
 use crate::{placements, wire};
 
-pub(super) fn configured(host: &Host, dataset: &str) -> Result<(Arc<Hosted>, Arc<Configuration>)> {
-    let hosted = host.dataset(dataset)?;
+pub(super) fn configured(access: &Access, dataset: &str) -> Result<(Arc<Hosted>, Arc<Configuration>)> {
+    let hosted = access.dataset(dataset)?;
     let configuration = hosted.configuration(&*hosted.dataset.catalog()?)?;
     Ok((hosted, configuration))
 }
@@ -21,8 +21,8 @@ pub(super) fn configured(host: &Host, dataset: &str) -> Result<(Arc<Hosted>, Arc
 #[tonic::async_trait]
 impl PlacementService for Api {
     async fn set_placement(&self, request: Request<v1::SetPlacementRequest>) -> Reply<v1::SetPlacementResponse> {
-        self.unary(request, |host, r| {
-            let (hosted, placement) = (host.dataset(&r.dataset)?, Arc::new(r.placement.unwrap_or_default()));
+        self.unary(request, |access, r| {
+            let (hosted, placement) = (access.dataset(&r.dataset)?, Arc::new(r.placement.unwrap_or_default()));
             placements::check_placement(&hosted, &hosted.dataset.snapshot()?, &placement)?;
             hosted.dataset.set_document(DocumentKind::Placement, placement.name.clone(), move |_| body(&*placement))?;
             Ok(v1::SetPlacementResponse {})
@@ -31,9 +31,9 @@ impl PlacementService for Api {
     }
 
     async fn list_placements(&self, request: Request<v1::ListPlacementsRequest>) -> Reply<v1::ListPlacementsResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             Ok(v1::ListPlacementsResponse {
-                placements: configured(host, &r.dataset)?.1.placements.values().map(|one| (**one).clone()).collect(),
+                placements: configured(access, &r.dataset)?.1.placements.values().map(|one| (**one).clone()).collect(),
             })
         })
         .await
@@ -43,8 +43,8 @@ impl PlacementService for Api {
         &self,
         request: Request<v1::DeletePlacementRequest>,
     ) -> Reply<v1::DeletePlacementResponse> {
-        self.unary(request, |host, r| {
-            host.dataset(&r.dataset)?.dataset.set_document(
+        self.unary(request, |access, r| {
+            access.dataset(&r.dataset)?.dataset.set_document(
                 DocumentKind::Placement,
                 r.name.clone(),
                 move |snapshot| {
@@ -68,8 +68,8 @@ impl PlacementService for Api {
         &self,
         request: Request<v1::ListImpressionsRequest>,
     ) -> Reply<v1::ListImpressionsResponse> {
-        self.unary(request, |host, r| {
-            let (hosted, page) = (host.dataset(&r.dataset)?, Page::new(r.page_size, &r.page_token)?);
+        self.unary(request, |access, r| {
+            let (hosted, page) = (access.dataset(&r.dataset)?, Page::new(r.page_size, &r.page_token)?);
             hosted.flush_log()?;
             let (replies, catalog) = (
                 hosted.dataset.replies(&ReplySelector::default(), page.from as u64, page.size)?,
@@ -96,9 +96,9 @@ impl PlacementService for Api {
     }
 
     async fn suggest_values(&self, request: Request<v1::SuggestValuesRequest>) -> Reply<v1::SuggestValuesResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             let training =
-                Training::new(host.dataset(&r.dataset)?.dataset.snapshot()?, None, None, Progress::default())?;
+                Training::new(access.dataset(&r.dataset)?.dataset.snapshot()?, None, None, Progress::default())?;
             let (values, users) = worth::suggest(&training, &r.kpi)?;
             Ok(v1::SuggestValuesResponse {
                 values: values.into_iter().map(|(name, value)| (name, wire::interval(value))).collect(),
@@ -112,13 +112,13 @@ impl PlacementService for Api {
         &self,
         request: Request<v1::StartExperimentRequest>,
     ) -> Reply<v1::StartExperimentResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             let experiment = v1::Experiment {
                 started: Some(wire::timestamp(Time::now())),
                 stopped: None,
                 ..r.experiment.unwrap_or_default()
             };
-            host.dataset(&r.dataset)?.dataset.set_document(
+            access.dataset(&r.dataset)?.dataset.set_document(
                 DocumentKind::Experiment,
                 experiment.name.clone(),
                 move |snapshot| {
@@ -132,8 +132,8 @@ impl PlacementService for Api {
     }
 
     async fn stop_experiment(&self, request: Request<v1::StopExperimentRequest>) -> Reply<v1::StopExperimentResponse> {
-        self.unary(request, |host, r| {
-            host.dataset(&r.dataset)?.dataset.set_document(
+        self.unary(request, |access, r| {
+            access.dataset(&r.dataset)?.dataset.set_document(
                 DocumentKind::Experiment,
                 r.name.clone(),
                 move |snapshot| {
@@ -151,17 +151,22 @@ impl PlacementService for Api {
         &self,
         request: Request<v1::ListExperimentsRequest>,
     ) -> Reply<v1::ListExperimentsResponse> {
-        self.unary(request, |host, r| {
+        self.unary(request, |access, r| {
             Ok(v1::ListExperimentsResponse {
-                experiments: configured(host, &r.dataset)?.1.experiments.values().map(|one| (**one).clone()).collect(),
+                experiments: configured(access, &r.dataset)?
+                    .1
+                    .experiments
+                    .values()
+                    .map(|one| (**one).clone())
+                    .collect(),
             })
         })
         .await
     }
 
     async fn get_experiment(&self, request: Request<v1::GetExperimentRequest>) -> Reply<v1::GetExperimentResponse> {
-        self.unary(request, |host, r| {
-            let (hosted, configuration) = configured(host, &r.dataset)?;
+        self.unary(request, |access, r| {
+            let (hosted, configuration) = configured(access, &r.dataset)?;
             placements::results(&hosted, configuration.experiment(&r.name)?)
         })
         .await

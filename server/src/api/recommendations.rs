@@ -14,11 +14,11 @@ impl Api {
         open: fn(B) -> Vec<Q>,
         close: fn(Vec<Q::Answer>) -> R,
     ) -> Reply<Replies<R>> {
-        let (api, mut seen) = (self.clone(), 0);
-        let answers = request.into_inner().map_ok(move |batch| {
+        let ((api, batches), mut seen) = (self.open(request), 0);
+        let answers = batches.map_ok(move |batch| {
             let (api, questions, first) = (api.clone(), open(batch), seen);
             seen += questions.len();
-            async move { api.blocking(move |host| Q::answer_all(host, questions, first)).await.map(close) }
+            async move { api.blocking(move |access| Q::answer_all(access, questions, first)).await.map(close) }
         });
         Ok(Response::new(answers.try_buffered(2).boxed()))
     }
@@ -27,7 +27,7 @@ impl Api {
 #[tonic::async_trait]
 impl RecommendationService for Api {
     async fn recommend(&self, request: Request<v1::RecommendRequest>) -> Reply<v1::RecommendResponse> {
-        self.quickly(request, |host, r| r.answer(host)).await
+        self.quickly(request, |access, r| r.answer(access)).await
     }
 
     type StreamRecommendStream = Replies<v1::StreamRecommendResponse>;
@@ -40,7 +40,7 @@ impl RecommendationService for Api {
     }
 
     async fn rank(&self, request: Request<v1::RankRequest>) -> Reply<v1::RankResponse> {
-        self.quickly(request, |host, r| r.answer(host)).await
+        self.quickly(request, |access, r| r.answer(access)).await
     }
 
     type StreamRankStream = Replies<v1::StreamRankResponse>;
@@ -50,7 +50,7 @@ impl RecommendationService for Api {
     }
 
     async fn predict(&self, request: Request<v1::PredictRequest>) -> Reply<v1::PredictResponse> {
-        self.quickly(request, |host, r| r.answer(host)).await
+        self.quickly(request, |access, r| r.answer(access)).await
     }
 
     type StreamPredictStream = Replies<v1::StreamPredictResponse>;
@@ -63,17 +63,18 @@ impl RecommendationService for Api {
     }
 
     async fn find_similar(&self, request: Request<v1::FindSimilarRequest>) -> Reply<v1::FindSimilarResponse> {
-        self.unary(request, |host, r| pipeline::similar(host, r)).await
+        self.unary(request, |access, r| pipeline::similar(access, r)).await
     }
 
     async fn list_bundles(&self, request: Request<v1::ListBundlesRequest>) -> Reply<v1::ListBundlesResponse> {
-        self.unary(request, |host, r| pipeline::bundles(host, r)).await
+        self.unary(request, |access, r| pipeline::bundles(access, r)).await
     }
 
     type ExportVectorsStream = Replies<v1::ExportVectorsResponse>;
 
     async fn export_vectors(&self, request: Request<v1::ExportVectorsRequest>) -> Reply<Self::ExportVectorsStream> {
-        self.pages(|host| pipeline::vectors(host, request.into_inner())).await
+        let (api, r) = self.open(request);
+        api.pages(|access| pipeline::vectors(access, r)).await
     }
 
     type ExportRecommendationsStream = Replies<v1::ExportRecommendationsResponse>;
@@ -82,10 +83,11 @@ impl RecommendationService for Api {
         &self,
         request: Request<v1::ExportRecommendationsRequest>,
     ) -> Reply<Self::ExportRecommendationsStream> {
-        self.pages(|host| pipeline::everyone(host, request.into_inner().request.unwrap_or_default())).await
+        let (api, r) = self.open(request);
+        api.pages(|access| pipeline::everyone(access, r.request.unwrap_or_default())).await
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {
-        self.unary(request, |host, r| pipeline::explain(host, r)).await
+        self.unary(request, |access, r| pipeline::explain(access, r)).await
     }
 }

@@ -165,10 +165,13 @@ impl SegmentService for Api {
     type FindSegmentsStream = Replies<v1::FindSegmentsResponse>;
 
     async fn find_segments(&self, request: Request<v1::FindSegmentsRequest>) -> Reply<Self::FindSegmentsStream> {
-        let (request, progress) = (request.into_inner(), Progress::default());
+        let ((api, request), progress) = (self.open(request), Progress::default());
+        if !request.save_as.is_empty() {
+            api.access.grant.require(v1::KeyScope::Write).map_err(status)?;
+        }
         let dataset = request.dataset.clone();
-        let hosted = self.blocking(move |host| host.dataset(&dataset)).await?;
-        let messages = self.host.jobs.in_turn(progress.clone(), move || messages(&hosted, request, progress));
+        let hosted = api.blocking(move |access| access.dataset(&dataset)).await?;
+        let messages = self.host().workers.in_turn(progress.clone(), move || messages(&hosted, request, progress));
         Ok(Response::new(futures::stream::iter(messages.await.map_err(status)?).map(Ok).boxed()))
     }
 }

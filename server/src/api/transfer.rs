@@ -1,7 +1,6 @@
 //! Files that pass through a call in pieces.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -13,7 +12,7 @@ use tonic::{Response, Status, Streaming};
 
 use super::{Api, Replies, Reply};
 use crate::files::Pieces;
-use crate::host::Host;
+use crate::host::Access;
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -37,12 +36,12 @@ impl Api {
     fn produce<T: Send + 'static>(
         &self,
         room: usize,
-        work: impl FnOnce(&Arc<Host>, &Sender<Result<T, Status>>) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&Access, &Sender<Result<T, Status>>) -> Result<()> + Send + 'static,
     ) -> Reply<Replies<T>> {
         let ((sender, receiver), api) = (tokio::sync::mpsc::channel(room), self.clone());
         tokio::spawn(async move {
             let replies = sender.clone();
-            if let Err(status) = api.blocking(move |host| work(host, &replies)).await {
+            if let Err(status) = api.blocking(move |access| work(access, &replies)).await {
                 sender.send(Err(status)).await.ok();
             }
         });
@@ -52,11 +51,11 @@ impl Api {
     pub(super) fn download<T: Send + 'static>(
         &self,
         message: fn(Bytes) -> T,
-        write: impl FnOnce(&Arc<Host>, &mut (dyn Write + Send)) -> Result<()> + Send + 'static,
+        write: impl FnOnce(&Access, &mut (dyn Write + Send)) -> Result<()> + Send + 'static,
     ) -> Reply<Replies<T>> {
-        self.produce(4, move |host, replies| {
+        self.produce(4, move |access, replies| {
             let mut out = BufWriter::with_capacity(PIECE_BYTES, Download(replies, message));
-            write(host, &mut out).and_then(|()| Ok(out.flush()?))
+            write(access, &mut out).and_then(|()| Ok(out.flush()?))
         })
     }
 
@@ -67,23 +66,31 @@ impl Api {
         let first =
             messages.message().await?.ok_or_else(|| Status::invalid_argument("options: the stream is empty"))?;
         let runtime = tokio::runtime::Handle::current();
-        self.produce(64, move |host, replies| {
+        self.produce(64, move |access, replies| {
             let rest = std::iter::from_fn(|| runtime.block_on(messages.next()));
             let pieces =
                 std::iter::once(Ok(first.data)).chain(rest.map(|m| m.map(|m| m.data).map_err(io::Error::other)));
-            // A client that reads no replies until it has sent everything must not stall the import.
-            let report =
-                |reply: &v1::ImportResponse| match reply.done || !reply.rejects.is_empty() || replies.capacity() > 1 {
-                    true => replies.blocking_send(Ok(reply.clone())).or(Err(Error::Cancelled)),
-                    false => Ok(()),
-                };
             let options = first.options.unwrap_or_default();
             let hosted = if options.dry_run {
-                host.dataset_if_any(&first.dataset)?
+                access.dataset_if_any(&first.dataset)?
             } else {
-                Some(host.dataset_or_new(&first.dataset)?)
+                Some(access.dataset_or_new(&first.dataset)?)
             };
-            crate::import::import(hosted.as_ref().map(|hosted| &hosted.dataset), options, Pieces::new(pieces), report)
+            let (is_of_events, mut counted) = (options.table() == v1::Scope::Event, 0);
+            let report = |reply: &v1::ImportResponse| {
+                let stored = reply.stored - std::mem::replace(&mut counted, reply.stored);
+                hosted
+                    .iter()
+                    .filter(|_| is_of_events)
+                    .for_each(|hosted| crate::metrics::count_events(&hosted.name, stored));
+                // A client that reads no replies until it has sent everything must not stall the import.
+                match reply.done || !reply.rejects.is_empty() || replies.capacity() > 1 || replies.is_closed() {
+                    true => replies.blocking_send(Ok(reply.clone())).or(Err(Error::Cancelled)),
+                    false => Ok(()),
+                }
+            };
+            let dataset = hosted.as_ref().map(|hosted| &hosted.dataset);
+            access.host.workers.aside(|| crate::import::import(dataset, options, Pieces::new(pieces), report))
         })
     }
 }

@@ -7,6 +7,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use kindred_models::registry;
 use kindred_proto::v1;
 
+use crate::serve::{Settings, address};
+
 /// A recommendation server: contextual ranking and price prediction.
 #[derive(Parser)]
 #[command(name = "kindred", version, after_help = "Start with `kindred demo`.")]
@@ -23,11 +25,23 @@ pub struct Global {
     /// The data folder, made if it is missing [default: kindred-data]
     #[arg(long, global = true, env = "KINDRED_DATA", value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// Call a running server instead of opening the data folder
-    #[arg(long, global = true, value_name = "URL")]
+    /// Keep the data in PostgreSQL instead, as postgres://user:password@host/database
+    #[arg(long, global = true, env = "KINDRED_STORE", hide_env_values = true, value_name = "URL")]
+    pub store: Option<String>,
+    /// Call a running server instead of opening the data
+    #[arg(long, global = true, env = "KINDRED_SERVER", value_name = "URL")]
     pub server: Option<String>,
+    /// That server's API key
+    #[arg(long, global = true, env = "KINDRED_KEY", hide_env_values = true)]
+    pub key: Option<String>,
+    /// Trust this certificate authority, as PEM, in place of the system's
+    #[arg(long, global = true, env = "KINDRED_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// A file of KINDRED_NAME=value lines, for what neither a flag nor the environment sets
+    #[arg(long, global = true, env = "KINDRED_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// The dataset within the folder or the server
-    #[arg(long, global = true, default_value = "default", value_name = "NAME")]
+    #[arg(long, global = true, env = "KINDRED_DATASET", default_value = "default", value_name = "NAME")]
     pub dataset: String,
     /// Print results as JSON
     #[arg(long, global = true)]
@@ -52,10 +66,8 @@ pub enum Command {
         folder: PathBuf,
     },
     /// Answer gRPC, gRPC-Web and JSON over HTTP, and show the web console
-    Serve {
-        #[arg(long, default_value = "127.0.0.1:50051", value_name = "ADDRESS", value_parser = address)]
-        listen: SocketAddr,
-    },
+    #[command(after_help = "Example: kindred serve --listen 0.0.0.0:50051 --tls-cert cert.pem --tls-key key.pem")]
+    Serve(Settings),
     /// Store files of events, users or items
     #[command(after_help = "Examples:
   kindred import events orders.csv.gz --user customer_no --item sku --dry-run
@@ -168,6 +180,13 @@ pub enum Command {
     /// Find out whether a change to a placement helps
     #[command(subcommand)]
     Experiment(super::placements::Experiment),
+    #[command(flatten)]
+    Admin(super::admin::Command),
+    /// Serve vectors that were trained elsewhere, as an als model
+    #[command(
+        after_help = "Example: kindred import-factors spark --users factors/users/*.parquet --items factors/items/*.parquet"
+    )]
+    ImportFactors(super::factors::ImportFactors),
     /// List training jobs
     Jobs {
         /// Stop this job first
@@ -454,12 +473,8 @@ fn thing(text: &str) -> Result<v1::Thing, &'static str> {
         .ok_or("write it as item:ID, user:ID or feature:NAME")
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into())).ok_or("write it as KEY=VALUE")
-}
-
-fn address(text: &str) -> std::io::Result<SocketAddr> {
-    std::net::ToSocketAddrs::to_socket_addrs(text)?.next().ok_or_else(|| std::io::ErrorKind::NotFound.into())
 }
 
 fn algorithms() -> String {

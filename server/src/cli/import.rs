@@ -63,19 +63,14 @@ pub async fn import(client: &Client, arguments: Import, json: bool) -> anyhow::R
     Ok(())
 }
 
-/// The last reply, with all the rejects in it.
-pub async fn send(
-    client: &Client,
-    options: ImportOptions,
-    (mut file, length): (Box<dyn Read + Send>, u64),
-) -> anyhow::Result<ImportResponse> {
-    let (name, bar) = (options.file_name.clone(), output::bar(&options.file_name));
-    let (sender, pieces) = tokio::sync::mpsc::channel(8);
-    let (failure, mut failed) = tokio::sync::oneshot::channel();
-    let (mut request, reading) = (
-        ImportRequest { dataset: client.dataset.clone(), options: Some(options), ..Default::default() },
-        bar.downgrade(),
-    );
+/// Gives `call` a file in pieces. `message` gets each piece, and how many bytes came before it.
+pub(super) async fn upload<M: Send + 'static, T>(
+    name: &str,
+    mut file: Box<dyn Read + Send>,
+    mut message: impl FnMut(bytes::Bytes, u64) -> M + Send + 'static,
+    call: impl AsyncFnOnce(ReceiverStream<M>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let ((sender, pieces), (failure, failed)) = (tokio::sync::mpsc::channel(8), tokio::sync::oneshot::channel());
     std::thread::spawn(move || {
         for sent in (0..).step_by(PIECE_BYTES as usize) {
             let mut data = Vec::with_capacity(PIECE_BYTES as usize);
@@ -85,16 +80,34 @@ pub async fn send(
                 return std::mem::forget(sender);
             }
             let is_last = data.is_empty();
-            if sender.blocking_send(ImportRequest { data: data.into(), ..std::mem::take(&mut request) }).is_err()
-                || is_last
-            {
+            if sender.blocking_send(message(data.into(), sent)).is_err() || is_last {
                 break;
             }
-            reading.upgrade().inspect(|bar| bar.set_position((400 * sent as u64).checked_div(length).unwrap_or(0)));
         }
     });
-    let imported = async {
-        let mut replies = client.data().import(ReceiverStream::new(pieces)).await?.into_inner();
+    tokio::select! {
+        done = call(ReceiverStream::new(pieces)) => done,
+        Ok(error) = failed => Err(anyhow!("{name}: {error}")),
+    }
+}
+
+/// The last reply, with all the rejects in it.
+pub async fn send(
+    client: &Client,
+    options: ImportOptions,
+    (file, length): (Box<dyn Read + Send>, u64),
+) -> anyhow::Result<ImportResponse> {
+    let (name, bar) = (options.file_name.clone(), output::bar(&options.file_name));
+    let (mut first, reading) = (
+        ImportRequest { dataset: client.dataset.clone(), options: Some(options), ..Default::default() },
+        bar.downgrade(),
+    );
+    let message = move |data, sent: u64| {
+        reading.upgrade().inspect(|bar| bar.set_position((400 * sent).checked_div(length).unwrap_or(0)));
+        ImportRequest { data, ..std::mem::take(&mut first) }
+    };
+    let call = async |pieces| {
+        let mut replies = client.data().import(pieces).await?.into_inner();
         let mut rejects = Vec::new();
         while let Some(reply) = replies.message().await? {
             rejects.extend_from_slice(&reply.rejects);
@@ -109,10 +122,7 @@ pub async fn send(
         }
         Err(anyhow!("the server stopped before {name} was stored; import it again"))
     };
-    tokio::select! {
-        imported = imported => imported,
-        Ok(error) = &mut failed => Err(anyhow!("{name}: {error}")),
-    }
+    upload(&name, file, message, call).await
 }
 
 fn summary(name: &str, table: Table, dry_run: bool, imported: &ImportResponse) -> String {

@@ -1,10 +1,12 @@
 //! The command line. Every command is a client of the gRPC services, in this process or in a server.
 
+mod admin;
 pub(crate) mod answers;
 mod arguments;
 mod client;
 pub(crate) mod evaluate;
 mod export;
+mod factors;
 pub(crate) mod import;
 mod lifecycle;
 pub(crate) mod output;
@@ -17,25 +19,53 @@ pub(crate) mod training;
 mod vectors;
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 pub use arguments::Arguments;
 use arguments::{Command, Global};
 use clap::{CommandFactory, Parser};
-pub(crate) use client::Client;
+pub(crate) use client::{Client, Credentials};
+use kindred_feature_store::{Postgres, Storage};
 
 use crate::api;
-use crate::host::{Host, Lifetime};
+use crate::host::{Grant, Host, Lifetime};
+use crate::serve::{LogFormat, Server, Settings};
 
 const DEFAULT_FOLDER: &str = "kindred-data";
 
+/// Flags win over the environment, and that over the file of settings.
+fn arguments() -> anyhow::Result<Arguments> {
+    let given = Arguments::command().ignore_errors(true).try_get_matches().ok();
+    if let Some(path) = given.as_ref().and_then(|given| given.get_one::<std::path::PathBuf>("config")) {
+        let (command, name) = (Arguments::command(), path.display());
+        let flags = command.get_arguments().chain(command.get_subcommands().flat_map(clap::Command::get_arguments));
+        let known: Vec<_> = flags.filter_map(clap::Arg::get_env).collect();
+        for setting in dotenvy::from_path_iter(path).with_context(|| name.to_string())? {
+            // The parser's own message would repeat the line, which may hold a secret.
+            let (key, _) = setting.map_err(|_| anyhow::anyhow!("{name}: a line is not KINDRED_NAME=value"))?;
+            anyhow::ensure!(known.iter().any(|known| **known == *key), "{name}: there is no setting {key}");
+        }
+        dotenvy::from_path(path)?;
+    }
+    Ok(Arguments::parse())
+}
+
+fn run_to_the_end() -> anyhow::Result<()> {
+    let arguments = arguments()?;
+    let is_server = matches!(arguments.command, Command::Serve(_));
+    // A streaming call holds a thread, and the limit on calls in flight bounds their number.
+    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(1 << 17).enable_all().build()?;
+    let result = runtime.block_on(run(arguments));
+    // A server's grace period is over, whatever is still at work.
+    if is_server || result.is_err() {
+        runtime.shutdown_background();
+    }
+    result
+}
+
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-    let Err(error) = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))) else {
+    let Err(error) = run_to_the_end() else {
         return ExitCode::SUCCESS;
     };
     if is_closed_pipe(&error) {
@@ -57,17 +87,26 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
-    let Global { data, server, dataset, json } = global;
-    let folder = data.clone().unwrap_or_else(|| DEFAULT_FOLDER.into());
+    let Global { data, store, server, key, ca, dataset, json, .. } = global;
+    let storage = || match &store {
+        Some(url) => Postgres::new(url).map(Storage::Postgres),
+        None => Ok(Storage::Folder(data.clone().unwrap_or_else(|| DEFAULT_FOLDER.into()))),
+    };
+    let credentials = Credentials { key, ca };
     let client = async || match &server {
-        Some(url) => Client::remote(url, &dataset).await,
-        None => Ok(Client::in_process(api::services(Host::new(folder.clone(), Lifetime::Command)?), &dataset)),
+        Some(url) => Client::remote(url, &dataset, &credentials).await,
+        None => Ok(Client::in_process(
+            api::services(Host::new(storage()?, Lifetime::Command)?, Grant::EVERYTHING),
+            &dataset,
+        )),
     };
     match command {
-        Command::Demo { .. } | Command::Serve { .. } if server.is_some() => {
-            bail!("--server does not apply: this command starts a server")
+        Command::Demo { .. } | Command::Serve(_) if server.is_some() => {
+            bail!("--server and KINDRED_SERVER do not apply: this command starts a server")
         }
         Command::Demo { console } => crate::demo::run(data, console).await,
+        Command::Admin(command) => admin::run(&client().await?, command, json).await,
+        Command::ImportFactors(arguments) => factors::import(&client().await?, arguments, json).await,
         Command::Sample { which, folder } => which.save(&folder),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -75,7 +114,7 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
             output::print(String::from_utf8(script)?)
         }
         Command::Export(arguments) => export::export(&client().await?, arguments, json).await,
-        Command::Serve { listen } => serve(folder, listen).await,
+        Command::Serve(settings) => serve(storage()?, settings).await,
         Command::Import(arguments) => import::import(&client().await?, *arguments, json).await,
         Command::Schema { set, reset } => schema::schema(&client().await?, set, reset, json).await,
         Command::Stats => schema::stats(&client().await?, json).await,
@@ -113,17 +152,20 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
     }
 }
 
-async fn serve(folder: PathBuf, address: SocketAddr) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let listener =
-        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    if !address.ip().is_loopback() {
-        tracing::warn!("there is no authentication: whoever can reach {address} can read and change every dataset");
+async fn serve(storage: Storage, settings: Settings) -> anyhow::Result<()> {
+    let (logs, format) =
+        (tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false), settings.log_format);
+    let scheme = if settings.tls_cert.is_some() { "https" } else { "http" };
+    match format {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-    let host = tokio::task::block_in_place(|| Host::new(folder, Lifetime::Server))?;
-    let stop = stop_signal()?;
-    eprintln!("listening on {0}\nthe console is at http://{0}/", listener.local_addr()?);
-    api::serve(host, listener, stop).await
+    let (server, stop) = (Server::bind(Host::new(storage, Lifetime::Server)?, settings).await?, stop_signal()?);
+    match (format, server.address()?) {
+        (LogFormat::Text, address) => eprintln!("listening on {address}\nthe console is at {scheme}://{address}/"),
+        (LogFormat::Json, address) => tracing::info!(%address, "listening"),
+    }
+    server.run(stop).await
 }
 
 pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {

@@ -6,6 +6,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use crate::files::escape::inert;
+pub use crate::wire::word;
 
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
@@ -45,11 +46,6 @@ pub fn number(value: f64) -> String {
 pub fn time(time: Option<prost_types::Timestamp>) -> String {
     let known = time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
     known.map(|time| time.to_string()).unwrap_or_default()
-}
-
-/// `KIND_NUMBER` as `number`, and an unspecified value as nothing.
-pub fn word(variant: &str) -> String {
-    variant.rsplit('_').next().filter(|last| *last != "UNSPECIFIED").unwrap_or_default().to_lowercase()
 }
 
 pub fn csv() -> csv::Writer<std::io::Stdout> {

@@ -25,24 +25,24 @@ impl From<Recipe> for v1::Recipe {
     }
 }
 
-/// Waits for the job, and cancels it on Ctrl-C.
 pub async fn train(
     client: &Client,
     name: String,
     recipe: v1::Recipe,
     promotion: v1::Promotion,
 ) -> anyhow::Result<v1::Model> {
-    let (mut models, dataset) = (client.models(), || client.dataset.clone());
-    let bar = output::bar(&name);
-    let queued = models
-        .train(v1::TrainRequest {
-            dataset: dataset(),
-            model: name.clone(),
-            recipe: Some(recipe),
-            promotion: promotion.into(),
-        })
-        .await?;
-    let mut job = queued.into_inner().job.unwrap_or_default();
+    let request = v1::TrainRequest {
+        dataset: client.dataset.clone(),
+        model: name.clone(),
+        recipe: Some(recipe),
+        promotion: promotion.into(),
+    };
+    finish(client, name, client.models().train(request).await?.into_inner().job.unwrap_or_default()).await
+}
+
+/// Waits for the job, and cancels it on Ctrl-C.
+pub async fn finish(client: &Client, name: String, mut job: v1::Job) -> anyhow::Result<v1::Model> {
+    let (mut models, dataset, bar) = (client.models(), || client.dataset.clone(), output::bar(&name));
     let mut updates = models.watch_job(v1::WatchJobRequest { dataset: dataset(), id: job.id }).await?.into_inner();
     let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
     while matches!(job.state(), JobState::Queued | JobState::Running) {

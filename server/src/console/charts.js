@@ -15,7 +15,7 @@ function plot(labels, [low, high], [width, height], draw) {
     svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 })),
   ]);
   const every = Math.ceil((8 * Math.max(...labels.map((label) => label.length)) + 20) / slotWidth);
-  const names = labels.map((label, n) => n % every === Math.floor(every / 2) && svg("text", { x: x(n), y: height - 4, "text-anchor": "middle" }, label));
+  const names = labels.map((label, n) => n % every === Math.floor(every / 2) && x(n) + 3.5 * label.length < width && svg("text", { x: x(n), y: height - 4, "text-anchor": "middle" }, label));
   return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img" }, grid, names, draw(x, y, slotWidth));
 }
 

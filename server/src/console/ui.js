@@ -19,7 +19,7 @@ export const card = (title, ...children) => h("section", { class: "card" }, titl
 export const columns = (...children) => h("div", { class: "columns" }, children);
 export const stack = (...children) => h("div", { class: "stack" }, children);
 export const quiet = (...children) => h("p", { class: "quiet" }, children);
-export const note = (text) => h("p", { class: "note" }, text);
+export const note = (text) => h("p", { class: "note" }, text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part)));
 export const chip = (text) => h("span", { class: "chip" }, text);
 export const button = (text, onclick) => h("button", { type: "button", onclick }, text);
 export const tiles = (figures) =>

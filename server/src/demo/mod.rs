@@ -12,16 +12,17 @@ use std::path::PathBuf;
 use anyhow::Context;
 use jiff::civil::Weekday;
 use jiff::tz::TimeZone;
-use kindred_feature_store::Time;
+use kindred_feature_store::{Storage, Time};
 use kindred_proto::v1;
 use kindred_proto::v1::explain_request::Request;
 use rentals::Rentals;
 pub use sample::Sample;
 
 use crate::cli::output::{number, print, table};
-use crate::cli::{Client, answers, import, training};
+use crate::cli::{Client, Credentials, answers, import, training};
 use crate::host::{Host, Lifetime};
-use crate::{api, wire};
+use crate::serve::{Server, Settings};
+use crate::wire;
 
 const MARKETPLACE: &str = "demo-marketplace";
 const RENTALS: &str = "demo-rentals";
@@ -29,28 +30,27 @@ const RENTALS: &str = "demo-rentals";
 /// Keeps its datasets in `folder`, or else in a temporary one. With a `console`, it serves there until it is stopped.
 pub(crate) async fn run(folder: Option<PathBuf>, console: Option<SocketAddr>) -> anyhow::Result<()> {
     let temporary = tempfile::tempdir()?;
-    let host = tokio::task::block_in_place(|| {
-        Host::new(folder.clone().unwrap_or_else(|| temporary.path().into()), Lifetime::Server)
-    })?;
-    let wanted = console.unwrap_or(([127, 0, 0, 1], 0).into());
-    anyhow::ensure!(wanted.ip().is_loopback(), "--console: the demo has no keys, so it listens only on loopback");
-    let listener = tokio::net::TcpListener::bind(wanted).await.with_context(|| format!("cannot listen on {wanted}"))?;
-    let address = listener.local_addr()?.to_string();
+    let host = Host::new(Storage::Folder(folder.clone().unwrap_or_else(|| temporary.path().into())), Lifetime::Server)?;
+    let has_keys = !tokio::task::block_in_place(|| host.keys()?.is_empty())?;
+    anyhow::ensure!(!has_keys, "this data folder has API keys: give the demo another with --data");
+    let server = Server::bind(host, Settings::plain(console.unwrap_or(([127, 0, 0, 1], 0).into()))).await?;
+    let address = server.address()?.to_string();
+    let client = async |dataset| Client::remote(&address, dataset, &Credentials::default()).await;
     print(format_args!(
         "Started a server on {address}. Everything below goes over gRPC, and all the data is synthetic."
     ))?;
     let (finished, stop) = tokio::sync::oneshot::channel::<()>();
-    let server = tokio::spawn(api::serve(host, listener, async { _ = stop.await }));
+    let server = tokio::spawn(server.run(async { _ = stop.await }));
     let toured = async {
-        tour_marketplace(&Client::remote(&address, MARKETPLACE).await?).await?;
-        tour_rentals(&Client::remote(&address, RENTALS).await?).await
+        tour_marketplace(&client(MARKETPLACE).await?).await?;
+        tour_rentals(&client(RENTALS).await?).await
     };
     let toured = tokio::select! {
         toured = toured => toured,
         _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     if toured.is_ok() && console.is_some() {
-        traffic::experiment(&Client::remote(&address, MARKETPLACE).await?).await?;
+        traffic::experiment(&client(MARKETPLACE).await?).await?;
         let stop = crate::cli::stop_signal()?;
         print(format_args!("\nThe console is at http://{address}/ until you press Ctrl-C."))?;
         stop.await;

@@ -98,6 +98,7 @@ impl<'a> Cells<'a> {
 
     pub fn ids(&self, field: Field) -> Result<Coded<'a, CompactString>> {
         self.read(self.sheet.layout.column(field), |cell| match cell.len() {
+            ..=limits::ID_BYTES if cell.contains('\0') => Err("holds a NUL character".into()),
             ..=limits::ID_BYTES => Ok(cell.into()),
             length => Err(format!("is {length} bytes long; the limit is {}", limits::ID_BYTES)),
         })

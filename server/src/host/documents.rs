@@ -33,6 +33,7 @@ impl Configuration {
             match kind {
                 DocumentKind::Placement => _ = all.placements.insert(name, Arc::new(from_fields(&json)?)),
                 DocumentKind::Experiment => _ = all.experiments.insert(name, Arc::new(from_fields(&json)?)),
+                DocumentKind::Key => {}
                 DocumentKind::Schedule => _ = all.schedules.insert(name, from_fields(&json)?),
             }
         }

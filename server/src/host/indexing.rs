@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use kindred_models::Progress;
 use parking_lot::Mutex;
 
-use super::jobs::background_pool;
+use super::workers::background_pool;
 use super::{Hosted, Lifetime, Served};
 
 #[derive(Default)]

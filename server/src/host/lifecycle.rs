@@ -8,9 +8,10 @@ use kindred_feature_store::{Duration, Error, Place, Result, Time};
 use kindred_models::evaluation::{Champion, challenge};
 use kindred_models::{Report, Training};
 
-use super::{Card, Host, Hosted, Recipe};
+use super::{Card, Host, Hosted, Order, Recipe};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Promotion {
     Always,
     IfNotWorse,
@@ -86,14 +87,16 @@ impl Hosted {
 impl Host {
     /// Trains the models whose schedules are due, if there are new events. Servers that share the dataset see each
     /// other's jobs, so the time counts from the last of any.
-    fn train_due(self: &Arc<Self>, hosted: &Arc<Hosted>) -> Result<()> {
+    pub(super) fn train_due(self: &Arc<Self>, hosted: &Arc<Hosted>) -> Result<()> {
         let catalog = hosted.dataset.catalog()?;
         for (name, schedule) in
             hosted.configuration(&catalog)?.schedules.iter().filter(|(name, _)| catalog.serving.contains_key(*name))
         {
             let every: Duration = schedule.every.parse().at("every")?;
-            if self.jobs.is_training(hosted, name)
-                || hosted.dataset.last_job(name)?.is_some_and(|last| Time::now() - last < every)
+            if hosted
+                .dataset
+                .last_job(name)?
+                .is_some_and(|last| last.finished.is_none() || Time::now() - last.created < every)
             {
                 continue;
             }
@@ -102,28 +105,15 @@ impl Host {
                 if schedule.keep > 0 {
                     hosted.prune(name, schedule.keep as usize - 1)?;
                 }
+                let recipe = Card::of(&hosted.model_record(name, 0)?)?.recipe;
                 self.train(
                     hosted.clone(),
                     name.clone(),
-                    Card::of(&hosted.model_record(name, 0)?)?.recipe,
-                    Promotion::IfNotWorse,
+                    Order { recipe, promotion: Promotion::IfNotWorse, factors: None },
+                    Some(every),
                 )?;
             }
         }
         Ok(())
-    }
-
-    /// What a server does between requests. Blocks, and needs a tokio runtime.
-    pub fn keep_up(self: &Arc<Self>, trains: bool) {
-        let datasets = self.open.read().values().cloned().collect_vec();
-        if trains {
-            self.indexer.keep_up(&datasets);
-        }
-        for hosted in datasets {
-            if let Err(error) = hosted.flush_log().and_then(|()| if trains { self.train_due(&hosted) } else { Ok(()) })
-            {
-                tracing::error!(dataset = hosted.name, %error, "upkeep failed");
-            }
-        }
     }
 }

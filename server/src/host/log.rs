@@ -69,7 +69,13 @@ impl Hosted {
         }
         let is_due = now - *when > Duration::MINUTE;
         if !replies.is_empty() || (is_due && self.dataset.last_reply()? > 0) {
-            self.dataset.log_replies(replies)?;
+            if let Err(error) = self.dataset.log_replies(replies.clone()) {
+                // They wait for the store to come back.
+                let queue = &mut self.log.queue.lock().0;
+                queue.splice(0..0, replies);
+                queue.truncate(QUEUED);
+                return Err(error);
+            }
         }
         if is_due {
             *when = now;
@@ -85,6 +91,7 @@ impl Hosted {
     }
 
     pub fn load_exposure(&self) -> Result<()> {
+        self.enter_epoch(self.dataset.catalog()?.epoch);
         if self.log.exposure().is_some() {
             return Ok(());
         }

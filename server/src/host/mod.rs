@@ -1,5 +1,6 @@
-//! The datasets of one data folder, with their loaded models and running jobs.
+//! The datasets of one store, with their loaded models and running jobs.
 
+mod access;
 mod documents;
 mod indexing;
 mod jobs;
@@ -7,22 +8,25 @@ mod lifecycle;
 mod log;
 mod models;
 mod recipe;
+mod upkeep;
+mod workers;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+pub use access::{Access, Grant, Keys};
 pub use documents::{Configuration, body};
-pub use jobs::{JobView, Jobs};
+pub use jobs::{Jobs, Order};
 use kindred_feature_store::filter::FilterCache;
-use kindred_feature_store::{Dataset, Error, Result};
+use kindred_feature_store::{Dataset, Error, Result, Storage};
 pub use lifecycle::Promotion;
 pub use models::{Models, Served};
 use parking_lot::{Mutex, RwLock};
 pub use recipe::{Card, Recipe};
+pub use upkeep::Faults;
+pub use workers::Workers;
 
 const DEFAULT_DATASET: &str = "default";
-const EXTENSION: &str = "sqlite";
 const NAME_BYTES: usize = 64;
 
 /// An open dataset.
@@ -44,101 +48,79 @@ pub enum Lifetime {
 }
 
 pub struct Host {
-    folder: PathBuf,
+    storage: Storage,
+    lifetime: Lifetime,
     open: RwLock<BTreeMap<String, Arc<Hosted>>>,
     opening: Mutex<()>,
+    keys: OnceLock<Keys>,
     pub jobs: Jobs,
+    pub workers: Workers,
     indexer: indexing::Indexer,
 }
 
 impl Host {
-    pub fn new(folder: PathBuf, lifetime: Lifetime) -> Result<Arc<Self>> {
-        std::fs::create_dir_all(&folder).map_err(|error| Error::Storage(format!("{}: {error}", folder.display())))?;
-        let host = Self {
-            folder,
-            open: RwLock::default(),
-            opening: Mutex::default(),
-            jobs: Jobs::new(lifetime),
-            indexer: Default::default(),
-        };
-        if lifetime == Lifetime::Server {
-            for name in host.names()? {
-                if let Err(error) = host.dataset(&name).and_then(|hosted| hosted.load_serving_models()) {
-                    tracing::error!(dataset = name, %error, "could not load");
-                }
-            }
+    /// Opens nothing yet.
+    pub fn new(storage: Storage, lifetime: Lifetime) -> Result<Arc<Self>> {
+        if let Storage::Folder(folder) = &storage {
+            std::fs::create_dir_all(folder)
+                .map_err(|error| Error::Storage(format!("{}: {error}", folder.display())))?;
         }
-        Ok(Arc::new(host))
+        let (open, opening, keys, jobs, indexer) = Default::default();
+        Ok(Arc::new(Self { storage, lifetime, open, opening, keys, jobs, workers: Workers::new(lifetime), indexer }))
     }
 
-    pub fn names(&self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for entry in std::fs::read_dir(&self.folder)? {
-            let path = entry?.path();
-            let stem = path.file_stem().and_then(|stem| stem.to_str()).filter(|stem| is_dataset_name(stem));
-            names.extend(
-                stem.filter(|_| path.extension().is_some_and(|extension| extension == EXTENSION)).map(String::from),
-            );
+    /// Only the first call blocks.
+    pub fn keys(&self) -> Result<&Keys> {
+        if let Some(keys) = self.keys.get() {
+            return Ok(keys);
         }
-        names.sort();
-        Ok(names)
+        let keys = Keys::new(Dataset::open(self.storage.locate(Keys::DATASET))?)?;
+        Ok(self.keys.get_or_init(|| keys))
     }
 
-    /// A dataset to read. Only the default one need not exist yet.
-    pub fn dataset(&self, name: &str) -> Result<Arc<Hosted>> {
-        self.find(name, false)
+    pub fn opened(&self) -> Vec<Arc<Hosted>> {
+        self.open.read().values().cloned().collect()
     }
 
-    /// A dataset to write to, made if it is missing.
-    pub fn dataset_or_new(&self, name: &str) -> Result<Arc<Hosted>> {
-        self.find(name, true)
+    fn names(&self) -> Result<Vec<String>> {
+        Ok(self.storage.names()?.into_iter().filter(|name| check_dataset_name(name).is_ok()).collect())
     }
 
-    /// Makes none, not even the default.
-    pub fn dataset_if_any(&self, name: &str) -> Result<Option<Arc<Hosted>>> {
-        let name = if name.is_empty() { DEFAULT_DATASET } else { name };
-        let is_new = is_dataset_name(name) && !self.names()?.iter().any(|known| known == name);
-        (!is_new).then(|| self.dataset(name)).transpose()
-    }
-
-    fn find(&self, name: &str, create: bool) -> Result<Arc<Hosted>> {
-        let name = if name.is_empty() { DEFAULT_DATASET } else { name };
+    fn find(&self, name: &str, create: bool) -> Result<Option<Arc<Hosted>>> {
         let opened = || self.open.read().get(name).cloned();
         if let Some(hosted) = opened() {
-            return Ok(hosted);
+            return Ok(Some(hosted));
         }
-        if !is_dataset_name(name) {
-            return Err(Error::invalid(
-                "dataset",
-                format!("must be 1 to {NAME_BYTES} lower-case letters, digits, _ or -"),
-            ));
+        if !create && !self.names()?.iter().any(|known| known == name) {
+            return Ok(None);
         }
         let _opening = self.opening.lock();
-        if let Some(hosted) = opened() {
-            return Ok(hosted);
+        if opened().is_none() {
+            let (dataset, (models, filters, log, configuration)) =
+                (Dataset::open(self.storage.locate(name))?, Default::default());
+            self.open.write().insert(
+                name.into(),
+                Arc::new(Hosted { name: name.into(), dataset, models, filters, log, configuration }),
+            );
         }
-        let path = self.folder.join(name).with_extension(EXTENSION);
-        if !create && name != DEFAULT_DATASET && !path.exists() {
-            return Err(Error::NotFound(format!("dataset: there is no dataset {name:?}")));
-        }
-        let dataset = Dataset::open(&path)?;
-        let hosted = Arc::new(Hosted {
-            name: name.into(),
-            dataset,
-            models: Models::default(),
-            filters: FilterCache::default(),
-            log: log::Log::default(),
-            configuration: RwLock::default(),
-        });
-        self.open.write().insert(name.into(), hosted.clone());
-        Ok(hosted)
+        Ok(opened())
     }
 }
 
+fn dataset_name(given: &str) -> &str {
+    if given.is_empty() { DEFAULT_DATASET } else { given }
+}
+
 /// Lower case only, because some file systems would take two cases for one file.
-fn is_dataset_name(name: &str) -> bool {
-    (1..=NAME_BYTES).contains(&name.len())
+fn check_dataset_name(name: &str) -> Result<()> {
+    match (1..=NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+    {
+        true => Ok(()),
+        false => {
+            Err(Error::invalid("dataset", format!("must be 1 to {NAME_BYTES} lower-case letters, digits, _ or -")))
+        }
+    }
 }
 
 pub fn check_name(place: &str, name: &str) -> Result<()> {

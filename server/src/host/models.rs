@@ -3,6 +3,7 @@
 //! Loading works on all cores and others wait for it, so none of this may be called from a rayon thread.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
@@ -28,6 +29,8 @@ type Baseline = (u64, Arc<Served>);
 #[derive(Default)]
 pub struct Models {
     loaded: RwLock<BTreeMap<String, BTreeMap<Version, Slot>>>,
+    /// That of the snapshots which those belong to.
+    epoch: AtomicU64,
     /// For rankings, and for values.
     baselines: [Mutex<Option<Baseline>>; 2],
 }
@@ -47,6 +50,18 @@ impl Models {
 }
 
 impl Hosted {
+    /// Drops what was loaded before an erasure or a restore.
+    pub(super) fn enter_epoch(&self, epoch: u64) {
+        if self.models.epoch.load(Ordering::Acquire) < epoch {
+            self.models.baselines.iter().for_each(|baseline| *baseline.lock() = None);
+            *self.log.exposure() = None;
+            let mut loaded = self.models.loaded.write();
+            if self.models.epoch.fetch_max(epoch, Ordering::AcqRel) < epoch {
+                loaded.clear();
+            }
+        }
+    }
+
     /// The model that answers a request for `task`: the named one, else the only one, else a baseline.
     pub fn model_for(&self, snapshot: &Arc<Snapshot>, task: Task, name: &str, version: u32) -> Result<Arc<Served>> {
         if snapshot.serving.contains_key(name) || version > 0 {
@@ -74,16 +89,23 @@ impl Hosted {
 
     /// Version 0 is the one that serves.
     pub fn model(&self, snapshot: &Arc<Snapshot>, name: &str, version: u32) -> Result<Arc<Served>> {
+        self.enter_epoch(snapshot.epoch);
         let version = resolve(snapshot, name, version)?;
         let known = self.models.loaded.read().get(name).and_then(|versions| versions.get(&version)).cloned();
         let slot = known.unwrap_or_else(|| self.slot(snapshot, name, version));
         let loaded = slot.get_or_init(|| {
-            let model = StoredModel::from_bytes(&self.dataset.model_bytes(name, version)?)?.load()?;
+            let named = |cause| format!("version {} of model {name:?}: {cause}", version.0);
+            let model =
+                StoredModel::from_bytes(&self.dataset.model_bytes(name, version)?).and_then(|stored| stored.load());
+            let model = model.map_err(|error| match error {
+                Error::Precondition(cause) => Error::Precondition(named(cause)),
+                other => Error::Damaged(named(other.to_string())),
+            })?;
             model.prepare(snapshot)?;
             Ok(Arc::new(Served { identity: Some((name.into(), version)), model }))
         });
         // A failure of the disk may pass, and a version may yet be trained, so the next request tries again.
-        if let Err(Error::Storage(_) | Error::NotFound(_)) = loaded {
+        if loaded.as_ref().is_err_and(|error| error.is_transient() || matches!(error, Error::NotFound(_))) {
             self.models.forget(name, &[version]);
         }
         loaded.clone()
@@ -111,19 +133,23 @@ impl Hosted {
     }
 
     /// Puts a model that was just trained in memory, so that no request has to load it.
-    pub(super) fn adopt(&self, name: &str, version: Version, model: Model) -> Result<()> {
-        let slot = self.slot(&*self.dataset.catalog()?, name, version);
-        slot.get_or_init(|| Ok(Arc::new(Served { identity: Some((name.into(), version)), model })));
+    pub(super) fn adopt(&self, epoch: u64, name: &str, version: Version, model: Model) -> Result<()> {
+        let catalog = self.dataset.catalog()?;
+        self.enter_epoch(catalog.epoch);
+        if catalog.epoch == epoch {
+            self.slot(&catalog, name, version)
+                .get_or_init(|| Ok(Arc::new(Served { identity: Some((name.into(), version)), model })));
+        }
         Ok(())
     }
 
     pub(super) fn load_serving_models(&self) -> Result<()> {
         let snapshot = self.dataset.snapshot()?;
-        for placement in self.configuration(&snapshot)?.placements.keys() {
-            crate::placements::Route::find(self, &snapshot, placement)?;
-        }
-        let loaded = snapshot.serving.keys().map(|name| self.model(&snapshot, name, 0)).collect_vec();
-        loaded.into_iter().try_for_each(|model| model.map(drop))
+        let models = snapshot.serving.keys().map(|name| self.model(&snapshot, name, 0).map(drop)).collect_vec();
+        let configuration = self.configuration(&snapshot)?;
+        let routes =
+            configuration.placements.keys().map(|name| crate::placements::Route::find(self, &snapshot, name).map(drop));
+        routes.chain(models).fold(Ok(()), Result::and)
     }
 
     pub fn model_record(&self, name: &str, version: u32) -> Result<ModelRecord> {
@@ -133,6 +159,7 @@ impl Hosted {
     }
 
     pub fn baseline(&self, snapshot: &Arc<Snapshot>, task: Task) -> Result<Arc<Served>> {
+        self.enter_epoch(snapshot.epoch);
         // Popularity follows writes by itself, and is fitted again only as the history doubles.
         let (slot, state) = match task {
             Task::Ranking => (&self.models.baselines[0], (snapshot.history.len() + 1).ilog2().into()),

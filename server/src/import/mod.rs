@@ -282,6 +282,7 @@ impl Import {
     ) -> Result<()> {
         self.sheet.for_each_chunk(|chunk| {
             let (entities, _) = self.entities(chunk)?;
+            dataset.make_room()?;
             let (rows, changed) = (entities.len(), dataset.edit_entities(side, Edit::Patch, entities)?);
             progress.stored += changed as u64;
             progress.duplicates += (rows - changed) as u64;

@@ -3,10 +3,10 @@ use kindred_proto::v1::{Bundle, ListBundlesRequest, ListBundlesResponse};
 
 use super::list_length;
 use super::similar::trained;
-use crate::host::Host;
+use crate::host::Access;
 
-pub fn bundles(host: &Host, request: ListBundlesRequest) -> Result<ListBundlesResponse> {
-    let (target, k) = (trained(host, &request.dataset, &request.model)?, list_length(request.k)?);
+pub fn bundles(access: &Access, request: ListBundlesRequest) -> Result<ListBundlesResponse> {
+    let (target, k) = (trained(access, &request.dataset, &request.model)?, list_length(request.k)?);
     let all =
         target.scorer()?.bundles().ok_or_else(|| Error::Precondition("model: only complements has bundles".into()))?;
     let find = |id| target.snapshot.items.find(id).ok_or_else(|| Error::NotFound(format!("there is no item {id:?}")));

@@ -5,21 +5,23 @@ use kindred_feature_store::{Error, Index, Result, UserIx};
 use kindred_proto::v1::{ExportRecommendationsResponse, RecommendRequest, UserItems};
 
 use super::{Question, Target, list_length};
-use crate::host::Host;
+use crate::host::Access;
 
 /// Keeps a message within the 4 MiB that clients accept by default, and memory bounded.
 const ITEMS_PER_MESSAGE: usize = 10_240;
 
 /// Gives the messages by number, until there are no more. All come from one snapshot and one version of the model.
 pub fn everyone(
-    host: &Host,
+    access: &Access,
     request: RecommendRequest,
 ) -> Result<impl Fn(usize) -> Result<Option<ExportRecommendationsResponse>> + use<>> {
     if !request.user.is_empty() || !request.request_id.is_empty() {
         return Err(Error::invalid("request", "is for every user, so it takes no user and no request_id"));
     }
-    let (target, request) =
-        (Target::find(host, RecommendRequest::TASK, request.address())?, RecommendRequest { dry_run: true, ..request });
+    let (target, request) = (
+        Target::find(access, RecommendRequest::TASK, request.address())?,
+        RecommendRequest { dry_run: true, ..request },
+    );
     let k = target.route.as_ref().filter(|_| request.k == 0).map_or(request.k, |route| route.arms[0].placement.k);
     let step = ITEMS_PER_MESSAGE.div_ceil(list_length(k)? * (1 + 4 * request.return_attributes.len()));
     Ok(move |page: usize| {

@@ -8,33 +8,33 @@ use super::predict::with_predictor;
 use super::rank::{Offered, rank};
 use super::recommend::Listing;
 use super::{Address, Question, Target};
-use crate::host::Host;
+use crate::host::Access;
 use crate::wire;
 
 const EXPLAINED_ITEMS: usize = 100;
 
-pub fn explain(host: &Host, ExplainRequest { dataset, request }: ExplainRequest) -> Result<ExplainResponse> {
-    fn target<Q: Question>(host: &Host, dataset: &str, question: &Q) -> Result<Target> {
+pub fn explain(access: &Access, ExplainRequest { dataset, request }: ExplainRequest) -> Result<ExplainResponse> {
+    fn target<Q: Question>(access: &Access, dataset: &str, question: &Q) -> Result<Target> {
         let address = question.address();
-        Target::find(host, Q::TASK, Address { dataset: wire::given(address.dataset).unwrap_or(dataset), ..address })
+        Target::find(access, Q::TASK, Address { dataset: wire::given(address.dataset).unwrap_or(dataset), ..address })
     }
     let (explanations, info) = match request
         .ok_or_else(|| Error::invalid("request", "give recommend, rank or predict"))?
     {
         Request::Recommend(request) => {
-            let target = target(host, &dataset, &request)?;
+            let target = target(access, &dataset, &request)?;
             let mut listing = Listing::new(kindred_proto::v1::RecommendRequest { dry_run: true, ..request }, &target)?;
             let (best, target, query) = (listing.retrieve()?, listing.target.clone(), listing.asked.query.clone());
             let response = listing.respond(&best)?;
             (of_items(&target, &query, response.items, best.iter().map(|slot| slot.scored.item.into()))?, response.info)
         }
         Request::Rank(request) => {
-            let target = target(host, &dataset, &request)?;
+            let target = target(access, &dataset, &request)?;
             let (response, asked, ranked) = rank(request, &target)?;
             (of_items(&target, &asked.query, response.items, ranked.iter().map(Offered::candidate))?, response.info)
         }
         Request::Predict(request) => {
-            let (target, item) = (target(host, &dataset, &request)?, request.item.clone());
+            let (target, item) = (target(access, &dataset, &request)?, request.item.clone());
             let (explanation, info) = with_predictor(request, &target, |model, query, item, bounds| {
                 model.explain(&target.snapshot, query, item, bounds)
             })?;

@@ -3,11 +3,11 @@ use kindred_feature_store::{Candidate, Error, Result, Snapshot, widen};
 use kindred_proto::v1::{GetFeaturesRequest, GetFeaturesResponse};
 
 use super::request::{Asked, Asker};
-use crate::host::Host;
+use crate::host::Access;
 use crate::wire;
 
-pub fn features(host: &Host, request: GetFeaturesRequest) -> Result<GetFeaturesResponse> {
-    let hosted = host.dataset(&request.dataset)?;
+pub fn features(access: &Access, request: GetFeaturesRequest) -> Result<GetFeaturesResponse> {
+    let hosted = access.dataset(&request.dataset)?;
     let current = hosted.dataset.snapshot()?;
     let unknown = |side, id| Error::NotFound(format!("{side}: there is no {side} {id:?}"));
     let user =

@@ -26,7 +26,7 @@ use rayon::prelude::*;
 pub use recommend::list_length;
 pub use similar::{similar, vectors};
 
-use crate::host::{Host, Hosted, Served};
+use crate::host::{Access, Hosted, Served};
 use crate::placements::Route;
 
 /// The most requests of a batch that one thread answers together.
@@ -54,8 +54,8 @@ pub struct Address<'a> {
 
 impl Target {
     /// May load the dataset and the model.
-    pub fn find(host: &Host, task: Task, address: Address<'_>) -> Result<Self> {
-        let hosted = host.dataset(address.dataset)?;
+    pub fn find(access: &Access, task: Task, address: Address<'_>) -> Result<Self> {
+        let hosted = access.dataset(address.dataset)?;
         let current = hosted.dataset.snapshot()?;
         if !address.placement.is_empty() && (!address.model.is_empty() || address.version > 0) {
             return Err(Error::invalid("placement", "names its own models, so the request cannot"));
@@ -92,14 +92,15 @@ pub trait Question: Sized + Send + 'static {
 
     fn answer_from(self, target: &Target) -> Result<Self::Answer>;
 
-    fn answer(self, host: &Host) -> Result<Self::Answer> {
-        let target = Target::find(host, Self::TASK, self.address())?;
+    fn answer(self, access: &Access) -> Result<Self::Answer> {
+        let target = Target::find(access, Self::TASK, self.address())?;
         self.answer_from(&target)
     }
 
     /// Answers on all cores. An error names its request by its position, counted from `first`.
-    fn answer_all(host: &Host, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
-        Self::answer_each(questions, first, |address| Target::find(host, Self::TASK, address))
+    fn answer_all(access: &Access, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
+        request::check_count("the length of requests", questions.len())?;
+        Self::answer_each(questions, first, |address| Target::find(access, Self::TASK, address))
     }
 
     fn answer_each(

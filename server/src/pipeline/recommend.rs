@@ -9,6 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::request::{Asked, asker, check_count, request_id};
 use super::{Address, Question, Target, placed};
+use crate::metrics::{self, Stage, timed};
 use crate::placements::{Assignment, Occasion, Page, Route, Slot, interleave, retention};
 use crate::wire::given;
 
@@ -174,6 +175,11 @@ impl Listing {
         let items = slots.iter().map(item).collect();
         drop(present);
         self.target.route.iter().filter(|_| self.is_logged).try_for_each(|route| self.log(route, slots))?;
+        metrics::count_list(
+            &self.target.hosted.name,
+            self.info.fallback(),
+            slots.iter().any(|slot| slot.origin == Origin::Fallback),
+        );
         // Caps may cut a page short while more items wait.
         let may_go_on = slots.len() == self.k || (self.target.route.is_some() && !slots.is_empty());
         let next =
@@ -197,9 +203,9 @@ impl Question for RecommendRequest {
     }
 
     fn answer_from(self, target: &Target) -> Result<RecommendResponse> {
-        let mut listing = Listing::new(self, target)?;
-        let slots = listing.retrieve()?;
-        listing.respond(&slots)
+        let mut listing = timed(Stage::Prepare, || Listing::new(self, target))?;
+        let slots = timed(Stage::Retrieve, || listing.retrieve())?;
+        timed(Stage::Respond, || listing.respond(&slots))
     }
 
     fn answer_chunk(requests: Vec<Self>, target: &Target, first: usize) -> Result<Vec<RecommendResponse>> {

@@ -9,7 +9,7 @@ use kindred_proto::v1::{
 
 use super::request::check_count;
 use super::{Address, Target, list_length};
-use crate::host::Host;
+use crate::host::Access;
 
 /// Keeps a message within the 4 MiB that clients accept by default.
 const VALUES_PER_MESSAGE: usize = 1 << 18;
@@ -22,8 +22,9 @@ fn kind(message: v1::ThingKind) -> ThingKind {
     }
 }
 
-pub(super) fn trained(host: &Host, dataset: &str, model: &str) -> Result<Target> {
-    let target = Target::find(host, Task::Ranking, Address { dataset, model, version: 0, as_of: None, placement: "" })?;
+pub(super) fn trained(access: &Access, dataset: &str, model: &str) -> Result<Target> {
+    let target =
+        Target::find(access, Task::Ranking, Address { dataset, model, version: 0, as_of: None, placement: "" })?;
     if target.served.identity.is_none() { Err(Error::NotFound("model: none is trained".into())) } else { Ok(target) }
 }
 
@@ -61,8 +62,8 @@ impl Target {
     }
 }
 
-pub fn similar(host: &Host, request: FindSimilarRequest) -> Result<FindSimilarResponse> {
-    let (target, k) = (trained(host, &request.dataset, &request.model)?, list_length(request.k)?);
+pub fn similar(access: &Access, request: FindSimilarRequest) -> Result<FindSimilarResponse> {
+    let (target, k) = (trained(access, &request.dataset, &request.model)?, list_length(request.k)?);
     check_count("the length of like and unlike", request.like.len() + request.unlike.len())?;
     let first = request.like.first().ok_or_else(|| Error::invalid("like", "give at least one"))?;
     let find = kind(if request.find() == v1::ThingKind::Unspecified { first.kind() } else { request.find() });
@@ -105,10 +106,10 @@ pub fn similar(host: &Host, request: FindSimilarRequest) -> Result<FindSimilarRe
 
 /// Gives the export's messages by number, until there are no more.
 pub fn vectors(
-    host: &Host,
+    access: &Access,
     request: ExportVectorsRequest,
 ) -> Result<impl Fn(usize) -> Result<Option<ExportVectorsResponse>> + use<>> {
-    let (target, kind) = (trained(host, &request.dataset, &request.model)?, kind(request.kind()));
+    let (target, kind) = (trained(access, &request.dataset, &request.model)?, kind(request.kind()));
     let (count, length) = (target.embeddings()?.count(&target.snapshot, kind), target.embeddings()?.dimensions().0);
     let step = VALUES_PER_MESSAGE.div_ceil(length + 128);
     Ok(move |page: usize| {

@@ -118,3 +118,29 @@ impl Route {
 }
 
 pub use experiments::{Assignment, interleave};
+
+/// Takes the items out of every placement's pins.
+pub fn unpin(hosted: &Hosted, items: &[String]) -> Result<()> {
+    let is_pinned = |placement: &Placement| {
+        placement.policy.iter().flat_map(|policy| &policy.pins).any(|pin| items.contains(&pin.item))
+    };
+    let configuration = hosted.configuration(&*hosted.dataset.catalog()?)?;
+    for name in configuration
+        .placements
+        .values()
+        .filter(|placement| is_pinned(placement))
+        .map(|placement| placement.name.clone())
+    {
+        let items = items.to_vec();
+        hosted.dataset.set_document(
+            kindred_feature_store::records::DocumentKind::Placement,
+            name.clone(),
+            move |snapshot| {
+                let mut placement = (**crate::host::Configuration::of(snapshot)?.placement(&name)?).clone();
+                placement.policy.iter_mut().for_each(|policy| policy.pins.retain(|pin| !items.contains(&pin.item)));
+                crate::host::body(&placement)
+            },
+        )?;
+    }
+    Ok(())
+}

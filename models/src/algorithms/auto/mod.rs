@@ -5,6 +5,7 @@ mod audition;
 use audition::Audition;
 use itertools::Itertools;
 use kindred_feature_store::features::{Lens, Measure, Selection};
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::ValueMeaning;
 use kindred_feature_store::{Duration, Result};
 use schemars::JsonSchema;
@@ -92,6 +93,10 @@ impl Algorithm for Auto {
             .push(format!("Chose `ranker` over {}.", if over.is_empty() { "its own features alone" } else { &over }));
         let fitted = encode(Vec::new(), &stack.finish(&training.part(0.9, 1.0))?)?;
         Ok(StoredModel { algorithm: Ranker::NAME.into(), schema: training.schema.clone(), fitted })
+    }
+
+    fn forget(fitted: &mut StoredModel, erased: &Erased) -> Result<()> {
+        fitted.forget(erased)
     }
 
     fn serve(chosen: StoredModel) -> Result<Serving> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use describer::{Describer, Description, Weighting};
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -95,6 +96,12 @@ impl Algorithm for Content {
         }
         let signal = Signal::new(training, Cell::Preference)?;
         Ok(Fitted { signal, describer, density: self.density, recency: self.recency, terms, vectors, marks })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.terms.clear(&erased.items, &[]);
+        fitted.vectors.clear(&erased.items);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

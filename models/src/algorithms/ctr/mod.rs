@@ -9,6 +9,7 @@ mod lda;
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Error, Index, ItemIx, Query, Result, Snapshot};
 use lda::Lda;
 use rayon::prelude::*;
@@ -148,6 +149,11 @@ impl Algorithm for Ctr {
         report.figure("words", vocabulary.names.len() as f64);
         let factors = Factors::new(&owners, trained.users(), items, self.factors)?;
         Ok(Fitted { signal, trained, factors, vocabulary, lda, gram, alpha: self.alpha })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.factors.forget(erased);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

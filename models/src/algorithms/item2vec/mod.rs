@@ -9,6 +9,7 @@ mod skip_gram;
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -140,6 +141,11 @@ impl Algorithm for Item2Vec {
         let in_sessions = training.schema.group == Some(kindred_feature_store::schema::GroupKind::Session);
         let recency = self.recency.unwrap_or(if in_sessions { 1.0 } else { 0.0 });
         Ok(Fitted { sequences, factors: Factors::new(&stranger, 0, vectors, self.factors)?, recency })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.factors.forget(erased);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

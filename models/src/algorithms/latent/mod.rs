@@ -14,6 +14,7 @@ mod values;
 use crate::vocabulary::{Vocabulary, attribute_of};
 use examples::{Examples, Uses};
 use kindred_feature_store::features::Fact;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::{FieldSchema, Scope};
 use kindred_feature_store::{Candidate, Duration, Query, Result, Snapshot, Value};
 use ranking::Ranking;
@@ -200,6 +201,11 @@ impl Algorithm for Hybrid {
         self.0.ranking(self.0.uses(false, &training.snapshot)?, training, report)
     }
 
+    fn forget(fitted: &mut Ranking, erased: &Erased) -> Result<()> {
+        fitted.forget(erased);
+        Ok(())
+    }
+
     fn serve(ranking: Ranking) -> Result<Serving> {
         Ok(FactorScorer::serving(ranking))
     }
@@ -226,6 +232,14 @@ impl Algorithm for Fm {
             ));
         }
         Ok(Fitted::Ranking(self.0.ranking(uses, training, report)?.into()))
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        match fitted {
+            Fitted::Ranking(ranking) => ranking.forget(erased),
+            Fitted::Values(values) => values.forget(erased),
+        }
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

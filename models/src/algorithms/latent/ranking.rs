@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 use kindred_feature_store::features::Fact;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, Query, Result, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
@@ -159,5 +160,12 @@ impl Embedder for Ranking {
 
     fn features(&self) -> Option<(&[String], &Dense)> {
         Some((&self.feature_names, &self.feature_vectors))
+    }
+}
+
+impl Ranking {
+    pub(super) fn forget(&mut self, erased: &Erased) {
+        self.factors.forget(erased);
+        self.ids.iter_mut().for_each(|ids| ids.clear(&erased.items));
     }
 }

@@ -36,6 +36,11 @@ impl Table {
         Self { vectors, extras: vec![Extra { bias: 0.0, bias_squares: 1.0, vector_squares: 1.0 }; rows] }
     }
 
+    pub fn clear(&mut self, rows: &[usize]) {
+        self.vectors.clear(rows);
+        rows.iter().for_each(|&row| self.extras.get_mut(row).into_iter().for_each(|extra| extra.bias = 0.0));
+    }
+
     /// A copy of some rows.
     pub fn select(&self, rows: &[u32]) -> Self {
         let mut vectors = Dense::zeros(rows.len(), self.vectors.columns());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kindred_feature_store::features::{Fact, Lens};
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, Query, Result, Snapshot, widen};
 use serde::{Deserialize, Serialize};
 
@@ -141,5 +142,14 @@ impl Predictor for Values {
         let [low, value, high] =
             [below, 0.0, above].map(|error| bounds.apply(widen(self.scale.undo(scaled + error) as f32)));
         Ok(Estimate { value, low, high, known })
+    }
+}
+
+impl Values {
+    pub(super) fn forget(&mut self, erased: &Erased) {
+        let [users, items] = [(&erased.users, self.users), (&erased.items, self.items.extras.len().saturating_sub(1))]
+            .map(|(indices, known)| &indices[..indices.partition_point(|index| *index < known)]);
+        self.owners.clear(users);
+        self.items.clear(items);
     }
 }

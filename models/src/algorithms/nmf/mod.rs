@@ -10,6 +10,7 @@ pub(super) mod solver;
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Error, Index, ItemIx, Query, Result, Snapshot};
 use rayon::prelude::*;
@@ -327,6 +328,11 @@ impl Algorithm for Nmf {
             objective,
             summary,
         })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.factors.forget(erased);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

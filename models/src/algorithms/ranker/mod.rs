@@ -17,6 +17,7 @@ use std::sync::Arc;
 pub(super) use exclusion::{derive_features, without_fields};
 use itertools::Itertools;
 use kindred_feature_store::features::{Feature, FeatureSet, LiveTallies, Plan, Statistic};
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Duration, ItemSet, Query, Result, Scored, Snapshot, TopK};
 use rows::Replayed;
 use schemars::JsonSchema;
@@ -115,6 +116,10 @@ impl Algorithm for Ranker {
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
         let training = without_fields(training, &self.exclude)?;
         self.learn(self.named_sources()?, false, &training.part(0.0, 0.9), report)?.finish(&training.part(0.9, 1.0))
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.sources.iter_mut().try_for_each(|source| source.forget(erased))
     }
 
     fn serve(Fitted { features, trees, lean, candidates, sources }: Fitted) -> Result<Serving> {

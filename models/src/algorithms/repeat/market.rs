@@ -1,6 +1,7 @@
 //! What everyone's baskets say about items, and the features that this and a user's habits give.
 
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Index, Token, UserIx};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -132,6 +133,14 @@ impl Market {
         let (settings, rows): (_, Vec<_>) = placed.par_iter().map(commonest).unzip();
         let by_setting = Sparse::from_rows(items, rows);
         Self { gap, items: (0..items).map(figures).collect(), households, staples, space, settings, by_setting }
+    }
+
+    pub fn forget(&mut self, erased: &Erased) {
+        let is_erased =
+            |user: &Option<UserIx>| user.is_some_and(|user| erased.users.binary_search(&user.get()).is_ok());
+        let households = self.households.iter().positions(is_erased).collect_vec();
+        self.staples.clear(&households, &[]);
+        self.space.forget(&households);
     }
 
     /// For each habit, the item's mean frequency in the most similar other households.

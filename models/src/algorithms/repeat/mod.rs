@@ -11,6 +11,7 @@ mod seasons;
 use habits::{Basket, Habit, baskets, day, habits};
 use itertools::Itertools;
 use kindred_feature_store::features::Feature;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot, Time, UserIx};
 use market::{FEATURES, Market};
 use rand::RngExt;
@@ -181,6 +182,11 @@ impl Algorithm for Repeat {
             trees,
             newest,
         })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.market.forget(erased);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

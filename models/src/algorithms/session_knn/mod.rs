@@ -9,6 +9,7 @@ mod returns;
 
 use foldhash::HashMap;
 use itertools::Itertools;
+use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use returns::{Returns, Seen, latest_first};
@@ -78,6 +79,9 @@ pub struct Fitted {
     sequences: Sequences,
     /// Oldest first. Each has its items, with the step at which each last came.
     sessions: Sparse,
+    /// Each session's user, or `u32::MAX`, so that it can be erased.
+    #[serde(with = "crate::maths::bytes")]
+    owners: Vec<u32>,
     /// For each item, its latest sessions, with its step in each.
     holders: Sparse,
     /// Each session's weight, for its length and its age.
@@ -113,8 +117,10 @@ impl Algorithm for SessionKnn {
         let (sequences, items) = (Sequences::new(training)?, training.snapshot.items.ids.len());
         let runs = sequences.together(training, Self::NAME)?;
         training.progress.report("indexing", 0.5)?;
-        let pieces = runs.iter().flat_map(|run| run.steps.rchunks(LONGEST));
-        let pieces = pieces.sorted_by_key(|steps| steps[steps.len() - 1].time).collect_vec();
+        let pieces = runs.iter().flat_map(|run| {
+            run.steps.rchunks(LONGEST).map(|steps| (steps, run.user.map_or(u32::MAX, |user| user.get() as u32)))
+        });
+        let (pieces, owners): (Vec<_>, _) = pieces.sorted_by_key(|(steps, _)| steps[steps.len() - 1].time).unzip();
         let row = |steps: &&[Step]| {
             latest_first(&sequences, steps)
                 .iter()
@@ -140,7 +146,15 @@ impl Algorithm for SessionKnn {
         report.figure("sessions", sessions.rows() as f64);
         report.figure("typical_length", typical.into());
         let (returns, popularity) = (Returns::new(&sequences, &runs, items), popularity(&sessions));
-        Ok(Fitted { config, sequences, sessions, holders, weights, returns, popularity })
+        Ok(Fitted { config, sequences, sessions, owners, holders, weights, returns, popularity })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        let is_erased = |owner: &u32| erased.users.binary_search(&(*owner as usize)).is_ok();
+        let sessions = fitted.owners.iter().positions(is_erased).collect_vec();
+        fitted.sessions.clear(&sessions, &[]);
+        fitted.holders.clear(&erased.items, &sessions);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

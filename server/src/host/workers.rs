@@ -1,0 +1,68 @@
+//! The threads for long work, which give way to requests.
+
+use std::sync::{Arc, OnceLock};
+
+use kindred_feature_store::{Error, Result};
+use kindred_models::Progress;
+use tokio::sync::Semaphore;
+
+use super::Lifetime;
+
+pub struct Workers {
+    lifetime: Lifetime,
+    turn: Arc<Semaphore>,
+    /// Apart from the pool that serves requests, so that they never queue behind training.
+    pool: OnceLock<Result<Arc<rayon::ThreadPool>>>,
+}
+
+struct CancelOnDrop(Progress);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+impl Workers {
+    pub(super) fn new(lifetime: Lifetime) -> Self {
+        Self { lifetime, turn: Arc::new(Semaphore::new(1)), pool: OnceLock::new() }
+    }
+
+    /// Runs work on all cores, one piece at a time. Dropping the future cancels `progress`.
+    pub async fn in_turn<T: Send + 'static>(
+        &self,
+        progress: Progress,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _guard = CancelOnDrop(progress);
+        let turn = self.turn.clone().acquire_owned().await.map_err(|_| Error::Cancelled)?;
+        let pool = self.pool.get_or_init(|| background_pool("train", self.lifetime).map(Arc::new)).clone()?;
+        let done = tokio::task::spawn_blocking(move || (pool.install(work), turn).0).await;
+        done.map_err(|error| Error::Storage(format!("the work stopped unexpectedly: {error}")))?
+    }
+
+    /// Runs work at once, on a thread that gives way, as do those that it starts. Blocks.
+    pub fn aside<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let done = std::thread::scope(|scope| {
+            let thread = scope.spawn(|| {
+                give_way(self.lifetime);
+                work()
+            });
+            thread.join()
+        });
+        done.map_err(|_| Error::Storage("the work stopped unexpectedly".into()))?
+    }
+}
+
+pub(super) fn background_pool(purpose: &'static str, lifetime: Lifetime) -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().thread_name(move |n| format!("kindred-{purpose}-{n}"));
+    builder.start_handler(move |_| give_way(lifetime)).build().map_err(|error| Error::Storage(error.to_string()))
+}
+
+/// In a server, lets requests have the cores first. Only Linux has a priority for each thread.
+fn give_way(lifetime: Lifetime) {
+    if lifetime == Lifetime::Server {
+        #[cfg(target_os = "linux")]
+        rustix::process::nice(19).ok();
+    }
+}

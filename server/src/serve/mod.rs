@@ -1,0 +1,194 @@
+//! The server: one port for gRPC, gRPC-Web, JSON, the console, health and metrics.
+
+mod guard;
+mod settings;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use futures::FutureExt;
+use guard::Guard;
+use kindred_feature_store::Time;
+pub use settings::{LogFormat, Settings, address};
+use tokio::net::TcpListener;
+use tonic::Status;
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::host::{Faults, Grant, Host};
+use crate::{api, console, metrics};
+
+const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+struct Readiness(Arc<AtomicBool>, HealthReporter);
+
+impl Readiness {
+    async fn set(&self, is_ready: bool) {
+        self.0.store(is_ready, Ordering::Relaxed);
+        for service in api::service_names().chain([String::new()]) {
+            self.1
+                .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+                .await;
+        }
+    }
+}
+
+async fn scrape(guard: Arc<Guard>, request: Request) -> Result<Response, Status> {
+    guard.grant(&request)?.require_all_datasets().map_err(api::status)?;
+    let read = move || {
+        let mut model_ages = Vec::new();
+        for hosted in guard.host.opened() {
+            let serving = hosted.dataset.catalog().map(|catalog| catalog.serving.clone()).unwrap_or_default();
+            let models = hosted
+                .dataset
+                .models()
+                .into_iter()
+                .flatten()
+                .filter(|model| serving.get(&model.name) == Some(&model.version));
+            model_ages.extend(
+                models.map(|model| (hosted.name.clone(), model.name, (Time::now() - model.created).0 / 1_000_000)),
+            );
+        }
+        let in_flight = guard.most_in_flight - guard.places.available_permits();
+        metrics::render(metrics::Readings { in_flight, jobs: guard.host.jobs.count(), model_ages })
+    };
+    let text = tokio::task::spawn_blocking(read).await.map_err(|error| Status::internal(error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+}
+
+/// Runs one round of a host's upkeep off the async threads.
+async fn round(host: &Arc<Host>, mut faults: Faults, work: fn(&Arc<Host>, &mut Faults)) -> Faults {
+    let host = host.clone();
+    let done = tokio::task::spawn_blocking(move || {
+        work(&host, &mut faults);
+        faults
+    });
+    done.await.unwrap_or_default()
+}
+
+async fn repeat(host: &Arc<Host>, mut faults: Faults, interval: Duration, work: fn(&Arc<Host>, &mut Faults)) {
+    loop {
+        tokio::time::sleep(interval).await;
+        faults = round(host, faults, work).await;
+    }
+}
+
+pub struct Server {
+    guard: Arc<Guard>,
+    listener: TcpListener,
+    tls: Option<tokio_rustls::TlsAcceptor>,
+    grace: Duration,
+}
+
+impl Server {
+    pub async fn bind(host: Arc<Host>, settings: Settings) -> anyhow::Result<Self> {
+        let Settings { listen, tls_cert, tls_key, allow_origin, max_in_flight, grace, .. } = settings;
+        let (is_local, is_keyless) =
+            (listen.ip().is_loopback(), tokio::task::block_in_place(|| host.keys()?.is_empty())?);
+        ensure!(
+            is_local || !is_keyless,
+            "anyone who can reach {listen} could read and change everything: first run `kindred key create NAME --scope admin`"
+        );
+        let tls = tls_cert.zip(tls_key).map(|(certificate, key)| tls::acceptor(&certificate, &key)).transpose()?;
+        if !is_local && tls.is_none() {
+            tracing::warn!("keys and data will cross the network unencrypted, unless a proxy adds TLS: see --tls-cert");
+        }
+        let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let (most_in_flight, places) =
+            (max_in_flight.into(), Arc::new(tokio::sync::Semaphore::new(max_in_flight.into())));
+        let guard = Arc::new(Guard { host, is_local, allowed_origins: allow_origin, most_in_flight, places });
+        Ok(Self { guard, listener, tls, grace: Duration::from_micros(grace.0 as u64) })
+    }
+
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    fn routes(&self) -> anyhow::Result<(Routes, Readiness)> {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(kindred_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let (guard, is_ready) = (self.guard.clone(), Arc::new(AtomicBool::new(false)));
+        let readiness = Readiness(is_ready.clone(), reporter);
+        let ready = async move || {
+            if is_ready.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+        };
+        let routes = api::services(guard.host.clone(), Grant::NOTHING)
+            .add_service(health)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .into_axum_router()
+            .layer(tonic_web::GrpcWebLayer::new())
+            .layer(from_fn(api::transcode))
+            .layer(from_fn_with_state(guard.clone(), guard::guard))
+            .merge(console::routes())
+            .route("/healthz", get(async || StatusCode::OK))
+            .route("/readyz", get(ready))
+            .route(
+                "/metrics",
+                get(move |request| {
+                    scrape(guard, request).map(|text| text.unwrap_or_else(|status| api::failure(&status)))
+                }),
+            );
+        Ok((routes.into(), readiness))
+    }
+
+    /// Answers until `stop`. It is ready once the models are loaded, and a call before that waits for what it needs.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let ((routes, readiness), host) = (self.routes()?, &self.guard.host);
+        readiness.set(false).await;
+        let (stopping, stopped) = tokio::sync::oneshot::channel::<()>();
+        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
+        let (mut server, stopped) = (tonic::transport::Server::builder().accept_http1(true), stopped.map(drop));
+        let server = match self.tls {
+            Some(acceptor) => {
+                server.add_routes(routes).serve_with_incoming_shutdown(tls::accept(incoming, acceptor), stopped).boxed()
+            }
+            None => server.add_routes(routes).serve_with_incoming_shutdown(incoming, stopped).boxed(),
+        };
+        let mut server = tokio::spawn(server);
+        let upkeep = async {
+            let faults = round(host, Faults::default(), |host, faults| host.load_all(faults)).await;
+            readiness.set(true).await;
+            tracing::info!("ready");
+            repeat(host, faults, UPKEEP_INTERVAL, Host::keep_up).await;
+        };
+        tokio::select! {
+            served = &mut server => return Ok(served??),
+            _ = futures::future::join(upkeep, repeat(host, Faults::default(), FLUSH_INTERVAL, |host, faults| host.flush_logs(faults))) => {}
+            () = stop => {}
+        }
+        tracing::info!("stopping");
+        readiness.set(false).await;
+        host.jobs.release_all();
+        drop(stopping);
+        // The end of the grace period is kept for storing the log and handing jobs on.
+        let deadline = tokio::time::Instant::now() + self.grace;
+        tokio::time::timeout(self.grace.mul_f32(0.8), server).await.ok();
+        let finish = async {
+            round(host, Faults::default(), |host, faults| host.flush_logs(faults)).await;
+            while host.jobs.count() > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::time::timeout_at(deadline, finish).await.ok();
+        Ok(())
+    }
+}
