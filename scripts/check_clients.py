@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tasks import scratch
+from tasks import generate_client, scratch
 
 SCRIPTS = Path(__file__).resolve().parent
 PRICED = r"For photography:( photography-\d){3}\nflat-2 on Saturday: 125 \(.*\)\n"
@@ -20,16 +20,13 @@ SHOPPED = "For dee: scones\n"
 
 
 def main(build: Path) -> None:
-    protos = SCRIPTS.parent / "proto"
     clients: list[tuple[list[str | Path], str]] = [
         ([sys.executable, SCRIPTS / "clients/client.py"], PRICED),
         (["node", SCRIPTS / "clients/client.mjs"], SHOPPED),
         ([build / "examples/client"], SHOPPED),
     ]
     with scratch(build / "kindred") as kindred, kindred.serving() as address:
-        outputs = [f"--python_out={kindred.data}", f"--grpc_python_out={kindred.data}"]
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{protos}", *outputs]
-        subprocess.run([*protoc, *protos.glob("kindred/v1/*.proto")], check=True)
+        generate_client(kindred.data)
         environment = os.environ | {"PYTHONPATH": str(kindred.data)}
         for command, expected in clients:
             printed = subprocess.check_output([*command, address], env=environment, text=True)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the committed tree from a git URL and from its packaged crates, and runs each binary's demo elsewhere.
+# Installs the committed tree from a git URL and from its packaged crates, and uses each binary elsewhere.
 set -euo pipefail
 checkout=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 scratch=$(mktemp -d)
@@ -7,17 +7,19 @@ trap 'rm -rf "$scratch"' EXIT
 # Shared with the checkout, so that dependencies are not built again.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 
-# Kindred's own crates are built twice here, so they are optimised only lightly.
+# Kindred's own crates are built twice here, so they are not optimised.
 quick=()
 for crate in kindred kindred-proto kindred-feature-store kindred-models; do
-    quick+=(--config "profile.release.package.$crate.opt-level=1")
+    quick+=(--config "profile.release.package.$crate.opt-level=0")
 done
 
 install_and_run() {
     local root=$scratch/$1
     shift
     cargo install --quiet --locked --root "$root" "${quick[@]}" "$@"
-    "$root/bin/kindred" demo | grep "Who should do"
+    printf 'user,item\nann,tea\nann,scones\nbob,tea\n' | "$root/bin/kindred" import events - --data "$root/data"
+    "$root/bin/kindred" train shop --algorithm knn --data "$root/data"
+    "$root/bin/kindred" recommend --user bob --data "$root/data" | grep scones
 }
 
 cd "$scratch"

@@ -22,16 +22,14 @@ import faiss
 import numpy as np
 import pandas as pd
 from implicit.als import AlternatingLeastSquares
+from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
-from tasks import Figures, Kindred, Task, scratch
+from tasks import Figures, Kindred, Task, report, scratch
 from threadpoolctl import threadpool_limits
 
+Array = NDArray[Any]
 ITEMS, USERS, EVENTS, TASTES = 1_000_000, 200_000, 8_000_000, 2_000
 CHECKED_USERS = 1_000
-
-
-def report(name: str, **figures: object) -> None:
-    print(json.dumps({"work": name, **figures}), flush=True)
 
 
 def load(build: Path, address: str, model: str, users: Path, *flags: object, core: str = "1") -> Figures:
@@ -39,15 +37,15 @@ def load(build: Path, address: str, model: str, users: Path, *flags: object, cor
     return dict(json.loads(subprocess.check_output([str(word) for word in command])))
 
 
-def table(text: str) -> Any:
+def table(text: str) -> pd.DataFrame:
     return pd.read_csv(io.StringIO(text), dtype={"id": str, "query": str, "item": str})
 
 
-def vectors(kindred: Kindred, kind: str, model: str) -> Any:
+def vectors(kindred: Kindred, kind: str, model: str) -> pd.DataFrame:
     return table(kindred("vectors", kind, "--model", model)).set_index("id").astype(np.float32)
 
 
-def lists(kindred: Kindred, address: str, model: str, users: Any, *flags: str) -> Any:
+def lists(kindred: Kindred, address: str, model: str, users: pd.Index, *flags: str) -> pd.Series:
     """What the server recommends to each user, seen items included."""
     queries = kindred.data / "queries.csv"
     pd.DataFrame({"query": users, "user": users}).to_csv(queries, index=False)
@@ -55,7 +53,7 @@ def lists(kindred: Kindred, address: str, model: str, users: Any, *flags: str) -
     return table(kindred("recommend", *asked, *flags)).groupby("query")["item"].agg(list)[users]
 
 
-def recall(found: Any, users: Any, items: Any) -> float:
+def recall(found: list[Array], users: Array, items: Array) -> float:
     """The share of a plain scan's top 10 that was found, where `found` has rows of `items`. Ties count."""
     hits = 0
     for rows, user in zip(found, users, strict=True):
@@ -65,7 +63,7 @@ def recall(found: Any, users: Any, items: Any) -> float:
     return round(hits / (10 * len(users)), 4)
 
 
-def served_recall(listed: Any, users: Any, items: Any) -> float:
+def served_recall(listed: pd.Series, users: pd.DataFrame, items: pd.DataFrame) -> float:
     return recall([items.index.get_indexer(ids) for ids in listed], users.to_numpy(), items.to_numpy())
 
 
@@ -133,7 +131,9 @@ def generate(folder: Path) -> None:
     pd.DataFrame({"id": np.arange(ITEMS), "sale": sale}).to_csv(folder / "items.csv", index=False)
 
 
-def time_faiss(name: str, index: Any, users: Any, items: Any, passing: Any, parameters: Any) -> float:
+def time_faiss(
+    name: str, index: faiss.Index, users: Array, items: Array, passing: Array, parameters: faiss.SearchParameters
+) -> float:
     found, seconds = [], []
     for user in users:
         start = time.perf_counter()

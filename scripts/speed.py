@@ -10,22 +10,26 @@ matrix already in memory. Each is the best of `--repeats` runs. For the peers' b
 from __future__ import annotations
 
 import argparse
+import io
 import json
 import os
 import sqlite3
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import implicit
 import lightfm
+import lightgbm
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import xgboost
 from sklearn.decomposition import NMF
 from tasks import Kindred, scratch
 from threadpoolctl import threadpool_limits
@@ -109,6 +113,25 @@ class Race:
         theirs = self.timed(lambda: np.linalg.inv((x.T @ x).toarray() + 400 * np.eye(x.shape[1], dtype=np.float32)))
         show("ease", self.train("ease", regularization=400, max_items=10_000), "NumPy", theirs)
 
+    def trees(self) -> None:
+        """The peers get the rows ready made. Kindred's time includes replaying history to make them."""
+        rows = pd.read_csv(io.StringIO(self.kindred("rows", "--algorithm", "ranker")), low_memory=False)
+        x, labels = rows.iloc[:, 8:].to_numpy(np.float32), rows["label"].rank(method="dense").clip(upper=10) - 1
+        groups = rows.groupby("request", sort=False).size()
+        shared: dict[str, Any] = {"n_estimators": 250, "max_depth": 5, "learning_rate": 0.09, "max_bin": 64}
+        shared["colsample_bytree"] = 0.5
+        peers: dict[str, Any] = {
+            "XGBoost": xgboost.XGBRanker(lambdarank_num_pair_per_sample=20, **shared),
+            "LightGBM": lightgbm.LGBMRanker(lambdarank_truncation_level=20, verbose=-1, **shared),
+        }
+        ours = self.train("ranker", tolerance=0)
+        for name, peer in peers.items():
+            show("trees", ours, name, self.timed(partial(peer.fit, x, labels.astype(int), group=groups)))
+
+    def run(self, cases: Sequence[str] = ()) -> None:
+        for case in cases or ("ingest", "als", "nmf", "hybrid", "knn", "ease", "trees"):
+            getattr(self, case)()
+
 
 def show(work: str, ours: float, peer: str, theirs: float) -> None:
     print(f"{work}: {ours:.3f} s, {peer} {theirs:.3f} s, {theirs / ours:.1f}x", flush=True)
@@ -118,15 +141,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("events", type=Path)
-    parser.add_argument("cases", nargs="*", default=["ingest", "als", "nmf", "hybrid", "knn", "ease"])
+    parser.add_argument("cases", nargs="*")
     parser.add_argument("--factors", type=int)
     parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     with scratch(options.build / "kindred") as kindred:
         kindred("import", "events", options.events)
-        race = Race(options.build, options.events, kindred, options.factors, options.repeats)
-        for case in options.cases:
-            getattr(race, case)()
+        Race(options.build, options.events, kindred, options.factors, options.repeats).run(options.cases)
 
 
 if __name__ == "__main__":

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import csv
 import gzip
+import http.client
+import importlib
 import io
 import json
 import math
+import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -28,33 +32,44 @@ Figures = dict[str, float]
 
 @dataclass
 class Kindred:
-    """The binary, bound to one data folder. `seconds` is the wall time of the last command."""
+    """The binary, bound to one data folder. `seconds` and `peak_megabytes` are those of the last command."""
 
     binary: Path
     data: Path
     seconds: float = 0.0
+    peak_megabytes: int = 0
     pid: int = 0
 
     def __call__(self, *words: object) -> str:
         start = time.perf_counter()
         command = [str(word) for word in (self.binary, *words, "--data", self.data)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.seconds = time.perf_counter() - start
-        if done.returncode:
-            raise RuntimeError(f"kindred {words[0]} failed: {done.stderr}")
-        return done.stdout
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            redirections = [(os.POSIX_SPAWN_DUP2, output.fileno(), 1), (os.POSIX_SPAWN_DUP2, errors.fileno(), 2)]
+            _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ, file_actions=redirections), 0)
+            self.seconds, self.peak_megabytes = time.perf_counter() - start, usage.ru_maxrss // 1024
+            output.seek(0)
+            errors.seek(0)
+            if status:
+                raise RuntimeError(f"kindred {words[0]} failed: {errors.read()}")
+            return output.read()
 
     @contextmanager
-    def serving(self, cores: str = "") -> Iterator[str]:
+    def serving(self, cores: str = "", until_ready: bool = False) -> Iterator[str]:
         """Runs a server on a free port, and gives its address."""
         command = [str(self.binary), "serve", "--listen", "127.0.0.1:0", "--data", str(self.data)]
         pinned = ["taskset", "-c", cores] if cores else []
         with subprocess.Popen(pinned + command, stderr=subprocess.PIPE, text=True) as server:
             self.pid = server.pid
             try:
-                yield next(line.split()[-1] for line in server.stderr or () if line.startswith("listening on"))
+                address = next(line.split()[-1] for line in server.stderr or () if line.startswith("listening on"))
+                if until_ready:
+                    next(line for line in server.stderr or () if line.endswith("ready\n"))
+                yield address
             finally:
                 server.terminate()
+
+    def resident_megabytes(self) -> int:
+        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
 
     def wait_until_idle(self) -> float:
         """Returns how long the server went on working by itself. Linux only."""
@@ -96,6 +111,30 @@ class Task:
         flags = ["-k", spec["k"], "--allow-seen" if spec["allow_seen"] else "--exclude-seen"]
         listed = parse(kindred("recommend", *asked, *flags, "--filter", spec.get("filter", "")))
         return {"ndcg": ndcg(listed, self.rows("truth"), spec["k"])}
+
+
+def generate_client(folder: Path) -> None:
+    """Compiles the protos for Python into `folder`, and imports them."""
+    protos = Path(__file__).resolve().parent.parent / "proto"
+    files, outputs = list(protos.glob("kindred/v1/*.proto")), [f"--python_out={folder}", f"--grpc_python_out={folder}"]
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", f"-I{protos}", *outputs, *files], check=True)
+    sys.path.append(str(folder))
+    for file in files:
+        importlib.import_module(f"kindred.v1.{file.stem}_pb2")
+
+
+def report(name: str, **figures: object) -> None:
+    print(json.dumps({"work": name, **figures}), flush=True)
+
+
+def call(address: str, method: str, request: dict[str, Any]) -> dict[str, Any]:
+    """One call as JSON, on a connection of its own."""
+    with closing(http.client.HTTPConnection(address)) as connection:
+        connection.request("POST", f"/kindred.v1.{method}", json.dumps(request), {"content-type": "application/json"})
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise RuntimeError(reply.read())
+        return dict(json.loads(reply.read().splitlines()[-1]))
 
 
 def parse(text: str) -> list[Row]:

@@ -11,7 +11,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use crate::maths::{Entry, Sparse};
 
 const BINS: usize = 16;
-const FEATURES: usize = 50_000;
+pub(crate) const FEATURES: usize = 50_000;
 /// Of a longer text, only the first words count.
 const WORDS: usize = 300;
 

@@ -24,7 +24,7 @@ fn shop(kindred: &Kindred) {
     kindred.import("events", format!("id,user,item,group,time,note\n{rows},zelda-guest,i1,,2026-01-01,\n"));
     kindred.run(&["schema", "--set", "event.note=ignored"]);
     for street in ["zelda-street-1", "zelda-street-2"] {
-        kindred.import("users", format!("id,street\nzelda-user,{street}\nzelda-guest,{street}\n"));
+        kindred.import("users", format!("id,street\nzelda-user,{street}\nzelda-guest,{street}b\n"));
     }
     kindred.import("items", "id,bio\nzelda-item,zelda-bio\n");
 }
@@ -75,16 +75,17 @@ fn nothing_of_an_erased_user_or_item_is_left_in_the_folder() {
         traces
             .iter()
             .filter(|trace| files.iter().any(|bytes| bytes.windows(trace.len()).any(|window| window == *trace)))
-            .count()
+            .map(|trace| trace.escape_ascii().to_string())
+            .collect::<Vec<_>>()
     };
     std::fs::create_dir_all(kindred.folder().join("data")).unwrap();
-    assert_eq!(found(), traces.len());
+    assert_eq!(found().len(), traces.len());
     let others = || server.recommended(json!({"model": "als", "user": "u35", "exclude": ["zelda-item"]}));
     let before = others();
 
     let erased = server.call("Erase", json!({"users": ["zelda-user", "nobody"], "items": ["zelda-item"]}));
     assert_eq!(erased, json!({"users": 2, "items": 1, "events": 61}));
-    assert_eq!((found(), others(), kindred.events()), (0, before, 3_000));
+    assert_eq!((found(), others(), kindred.events()), (vec![], before, 3_000));
     server.refuses("GetUser", json!({"id": "zelda-user"}), Code::NotFound, "zelda-user");
     for algorithm in algorithms {
         let listed = server.recommended(json!({"model": algorithm, "user": "u1", "k": 100, "allowSeen": true}));

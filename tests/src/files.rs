@@ -110,7 +110,7 @@ fn formulas_stay_text_in_output() {
 
 #[test]
 fn a_dry_run_stores_nothing_and_rejects_can_be_mended() {
-    let kindred = Kindred::new();
+    let kindred = Kindred::on_sqlite();
     kindred.write(
         "events.csv",
         "user,item,time,value\nann,a,2026-01-01,1\nbob,=b,soon,2\ncy,c\ndee,d,2026-01-04,4\n,,2026-01-05,\n",
@@ -169,4 +169,18 @@ fn every_format_of_export_is_read_back_unchanged() {
         assert_eq!(kindred.json(&["import", "events", file])["stored"], 0);
     }
     assert!(kindred.run(&["export", "items"]).contains(",'=1+1,"));
+}
+
+#[test]
+fn a_word_among_many_prices_is_a_bad_cell() {
+    let kindred = Kindred::new();
+    kindred.write(
+        "items.csv",
+        format!("id,price\n{}last,about 12\n", (0..30).map(|n| format!("i{n},{n}.5\n")).collect::<String>()),
+    );
+    assert!(
+        kindred
+            .refusal(&["import", "items", "items.csv"])
+            .contains(r#"row 32, column "price": "about 12" is not a number"#)
+    );
 }

@@ -88,7 +88,8 @@ impl Direct {
                 Self::Date => Some((now()? - reader.tallies.plan.set.origin).days()),
                 Self::Horizon => {
                     let known: Time = reader.clock().max(reader.history.last().map(Fact::time))?;
-                    Some((query.time? - known).days().max(0.0))
+                    // In whole hours, or trees would use the seconds to learn single requests by heart.
+                    Some(((query.time? - known).days().max(0.0) * 24.0).floor() / 24.0)
                 }
                 Self::DaysUntilSpecial | Self::DaysSinceSpecial => {
                     let declared = &reader.lens.snapshot.declared;

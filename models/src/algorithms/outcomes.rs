@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use kindred_feature_store::features::{Fact, FeatureSet, LiveTallies, Plan, Survey};
+use kindred_feature_store::features::{Direct, Entity, Fact, FeatureSet, LiveTallies, Plan, Span, Statistic, Survey};
 use kindred_feature_store::{
     Candidate, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time, TopK, TypeIx,
 };
@@ -218,7 +218,15 @@ impl Algorithm for Outcomes {
         let training = &without_fields(training, &self.exclude)?;
         let (selection, snapshot) = (training.selection(Task::Ranking), &training.snapshot);
         let (lens, facts) = training.facts(&selection)?;
-        let plan = Arc::new(Plan::new(derive_features(&lens, &selection, &Survey::of(&lens, &facts), &self.exclude)?));
+        let mut set = derive_features(&lens, &selection, &Survey::of(&lens, &facts), &self.exclude)?;
+        // What only grows, a total or the date, soon leaves the range that a chance was calibrated on.
+        set.aggregates.retain(|one| {
+            let only_grows = one.span == Span::All
+                && matches!(one.statistic, Statistic::Count | Statistic::Sum(_) | Statistic::SinceFirst);
+            !only_grows || one.entity == Entity::Pair || snapshot.declared.aggregates.contains(&one.to_string())
+        });
+        set.direct.retain(|direct| !matches!(direct, Direct::Date | Direct::Horizon));
+        let plan = Arc::new(Plan::new(set));
         let (mut showings, mut room) = (showings(training, &lens, &facts), self.rows);
         let kept = showings
             .iter()
@@ -226,6 +234,9 @@ impl Algorithm for Outcomes {
             .take_while(|(_, showing)| room.checked_sub(showing.items.len()).map(|left| room = left).is_some())
             .count();
         showings.drain(..showings.len() - kept);
+        // Some requests come without a time or a context, and their chances must be right too.
+        showings.iter_mut().step_by(7).for_each(|(_, showing)| showing.query.time = None);
+        showings.iter_mut().step_by(11).for_each(|(_, showing)| showing.query.context.clear());
         let values =
             sweep(&plan, training, &facts, &showings, &training.progress.part(0.0, 0.3), |tallies, _, showing| {
                 Ok(tallies.reader(&showing.query)?.rows(&showing.items.iter().map(|&item| item.into()).collect_vec()))

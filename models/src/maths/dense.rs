@@ -21,6 +21,7 @@ struct Line([f32; LANES]);
 
 /// A row-major matrix whose rows are padded with zeros to whole cache lines.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Dense {
     columns: usize,
     #[serde(with = "super::bytes")]
@@ -36,7 +37,13 @@ pub fn as_matrix_mut(rows: &mut [f32], width: usize) -> MatMut<'_, f32> {
     MatMut::from_row_major_slice_mut(rows, count, width)
 }
 
+super::checked_when_read!(Dense);
+
 impl Dense {
+    fn is_whole(&self) -> bool {
+        u32::try_from(self.columns).is_ok() && self.values().len().is_multiple_of(self.width())
+    }
+
     pub fn zeros(rows: usize, columns: usize) -> Self {
         Self { columns, lines: bytemuck::zeroed_vec(rows * columns.max(1).div_ceil(LANES)) }
     }

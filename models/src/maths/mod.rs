@@ -16,6 +16,26 @@ pub(crate) use memory::check_memory;
 pub(crate) use packed::Packed;
 pub(crate) use sparse::{Entry, Sparse};
 
+/// For a type that derives serde's traits with `remote = "Self"`: refuses a stored one that is not `is_whole`.
+macro_rules! checked_when_read {
+    ($type:ident) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                Self::serialize(self, serializer)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+                Some(Self::deserialize(deserializer)?)
+                    .filter(Self::is_whole)
+                    .ok_or_else(|| serde::de::Error::custom("a matrix has the wrong shape"))
+            }
+        }
+    };
+}
+use checked_when_read;
+
 /// Stores a vector of plain numbers as its little-endian bytes, which is many times faster than one by one.
 pub(crate) mod bytes {
     use serde::{Deserialize, Deserializer, Serializer};

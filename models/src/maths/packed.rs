@@ -5,6 +5,7 @@ use super::Entry;
 /// Sparse rows of positive weights at four bytes each: a column's index, and in the bits that it leaves, the weight as
 /// a share of its row's largest. With a million columns, that is twelve bits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Packed {
     weight_bits: u32,
     #[serde(with = "super::bytes")]
@@ -15,7 +16,14 @@ pub struct Packed {
     entries: Vec<u32>,
 }
 
+super::checked_when_read!(Packed);
+
 impl Packed {
+    fn is_whole(&self) -> bool {
+        let has_rows = self.ends.is_sorted() && self.ends.last().copied().unwrap_or(0) == self.entries.len() as u64;
+        has_rows && self.ends.len() == self.steps.len() && self.weight_bits < u32::BITS
+    }
+
     pub fn new(columns: usize) -> Self {
         Self {
             weight_bits: (columns as u32).leading_zeros().min(20),

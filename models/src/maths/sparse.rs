@@ -63,6 +63,7 @@ impl Entry {
 
 /// Compressed sparse rows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Sparse {
     columns: usize,
     #[serde(with = "super::bytes")]
@@ -71,7 +72,16 @@ pub struct Sparse {
     entries: Vec<Entry>,
 }
 
+super::checked_when_read!(Sparse);
+
 impl Sparse {
+    fn is_whole(&self) -> bool {
+        let has_rows = self.starts.first() == Some(&0)
+            && self.starts.is_sorted()
+            && self.starts.last() == Some(&(self.entries.len() as u64));
+        has_rows && self.entries.iter().all(|entry| entry.at() < self.columns)
+    }
+
     pub fn from_rows(columns: usize, rows: impl IntoIterator<Item = impl AsRef<[Entry]>>) -> Self {
         let rows: Vec<_> = rows.into_iter().collect();
         let entries = Vec::with_capacity(rows.iter().map(|row| row.as_ref().len()).sum());

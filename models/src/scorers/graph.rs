@@ -29,7 +29,7 @@ impl Graph {
         let options = IndexOptions {
             dimensions: items.width(),
             metric: MetricKind::IP,
-            quantization: ScalarKind::BF16,
+            quantization: ScalarKind::F32,
             connectivity: CONNECTIVITY,
             expansion_add: BUILDING_BREADTH,
             expansion_search: 1,

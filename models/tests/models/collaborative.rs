@@ -203,3 +203,42 @@ fn a_diverging_run_fails() {
     let refusal = data.try_fit(find("nmf").unwrap(), json!({"values": "raw"})).map(drop).unwrap_err();
     assert!(refusal.to_string().contains("not finite"), "{refusal}");
 }
+
+/// Vectors of one length defeat the exact search's pruning, so this model gets a graph.
+#[test]
+fn shortcuts_in_a_large_catalogue_find_what_a_plain_scan_does() {
+    use kindred_feature_store::{Index, ItemIx, ItemSet, TopK};
+    use rand::{RngExt, SeedableRng};
+    const ITEMS: usize = 70_000;
+    let planted =
+        Planted::of((0..ITEMS).map(|n| crate::planted::event(&format!("u{}", n % 50), &format!("i{n}"), None)));
+    let mut random = rand::rngs::Xoshiro256PlusPlus::seed_from_u64(0);
+    let mut vector = |id: String| {
+        let raw: [f32; 6] = std::array::from_fn(|_| random.random::<f32>() - 0.5);
+        let length = raw.iter().map(|value| value * value).sum::<f32>().sqrt();
+        (id, (0..64).map(|n| raw[n % 6] / length).collect())
+    };
+    let users = (0..50).map(|n| vector(format!("u{n}"))).collect();
+    let given = kindred_models::GivenFactors { users, items: (0..ITEMS).map(|n| vector(format!("i{n}"))).collect() };
+    let (snapshot, progress) = (planted.snapshot(), kindred_models::Progress::default());
+    let training = kindred_models::Training::new(snapshot.clone(), None, None, progress.clone()).unwrap();
+    let model = given.model(&Default::default(), &training, &mut Default::default()).unwrap().load().unwrap();
+    let recall = |step: usize| {
+        let eligible: ItemSet = (0..ITEMS).step_by(step).map(ItemIx::new).collect();
+        let found = (0..50).map(|user| {
+            let query = planted.asker(&format!("u{user}"));
+            let scores =
+                scorer(&model).score(&snapshot, &query, &eligible.iter().map(Into::into).collect::<Vec<_>>()).unwrap();
+            let (exact, fast) = (
+                TopK::of(10, eligible.iter().zip(scores)),
+                scorer(&model).retrieve(&snapshot, &query, &eligible, 10).unwrap(),
+            );
+            assert!(fast.len() == 10 && fast.iter().all(|one| eligible.contains(one.item)));
+            exact.iter().filter(|one| fast.contains(one)).count()
+        });
+        found.sum::<usize>()
+    };
+    assert_eq!([1, 2, 100].map(recall), [500; 3]);
+    assert!(scorer(&model).accelerate(&progress).unwrap());
+    assert!(recall(1) >= 485 && recall(2) >= 485 && recall(100) == 500);
+}

@@ -130,7 +130,8 @@ async fn cases(
         if ranks { ("item", |one| !one.item.is_empty()) } else { ("value", |one| one.value.is_some()) };
     truth.values_mut().for_each(|own| own.retain(has));
     if truth.values().all(Vec::is_empty) {
-        bail!("{}: this model's truth needs a column named {column}", super::import::file_name(truth_file));
+        let column = if model.is_some() { column } else { "item or, for predictions, value" };
+        bail!("{}: the truth needs rows with a column named {column}", super::import::file_name(truth_file));
     }
     if let Some(label) = truth
         .iter()

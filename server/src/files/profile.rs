@@ -49,6 +49,7 @@ pub(super) struct Profile {
     /// The least and greatest of the cells that are plain numbers.
     pub range: Option<(f64, f64)>,
     fractional: bool,
+    plain_numbers: usize,
     /// Day first, and month first.
     pub times: Readings,
     not_boolean: bool,
@@ -82,6 +83,7 @@ impl Profile {
                 self.range =
                     Some(self.range.map_or((number, number), |(low, high)| (low.min(number), high.max(number))));
                 self.fractional |= number.fract() != 0.0;
+                self.plain_numbers += 1;
             }
             if !self.numbers.neither && !numbers::is_not_finite(cell) {
                 self.numbers
@@ -104,6 +106,8 @@ impl Profile {
             _ if !self.not_boolean => Kind::Boolean,
             _ if self.numbers.fit() && self.is_numeric_code(header) => Kind::Category,
             _ if self.numbers.fit() => Kind::Number,
+            // A few words among many decimals are bad cells, and do not make the numbers into categories.
+            _ if self.fractional && 20 * self.plain_numbers >= 19 * self.cells => Kind::Number,
             _ if 2 * self.embeddings > self.cells => Kind::Vector,
             _ if 2 * self.arrays > self.cells => Kind::List,
             _ if !self.times.neither => Kind::Time,

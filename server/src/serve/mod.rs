@@ -31,6 +31,7 @@ use crate::{api, console, metrics};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const QUICK_LOAD: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -154,6 +155,14 @@ impl Server {
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let ((routes, readiness), host) = (self.routes()?, &self.guard.host);
         readiness.set(false).await;
+        let mut loaded = std::pin::pin!(futures::future::maybe_done(async {
+            let faults = round(host, Faults::default(), |host, faults| host.load_all(faults)).await;
+            readiness.set(true).await;
+            tracing::info!("ready");
+            faults
+        }));
+        // Where loading is quick, the first connection waits for it, and never sees a server that is not ready.
+        tokio::time::timeout(QUICK_LOAD, &mut loaded).await.ok();
         let (stopping, stopped) = tokio::sync::oneshot::channel::<()>();
         let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
         let (mut server, stopped) = (tonic::transport::Server::builder().accept_http1(true), stopped.map(drop));
@@ -165,10 +174,8 @@ impl Server {
         };
         let mut server = tokio::spawn(server);
         let upkeep = async {
-            let faults = round(host, Faults::default(), |host, faults| host.load_all(faults)).await;
-            readiness.set(true).await;
-            tracing::info!("ready");
-            repeat(host, faults, UPKEEP_INTERVAL, Host::keep_up).await;
+            loaded.as_mut().await;
+            repeat(host, loaded.take_output().unwrap_or_default(), UPKEEP_INTERVAL, Host::keep_up).await;
         };
         tokio::select! {
             served = &mut server => return Ok(served??),

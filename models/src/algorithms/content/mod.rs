@@ -105,6 +105,9 @@ impl Algorithm for Content {
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {
+        if fitted.terms.columns() > crate::vocabulary::FEATURES {
+            return Err(kindred_feature_store::Error::Damaged("the model has too many terms".into()));
+        }
         let (holders, items) = (fitted.terms.transpose(), fitted.terms.rows().max(1) as f32);
         let crowd =
             holders.iter().map(|holders| holders.iter().map(|item| item.value).sum::<f32>() / items).collect_vec();
