@@ -23,7 +23,7 @@ import grpc
 from google.protobuf import descriptor_pool, json_format, message_factory
 from shapes import SHAPES
 from speed import Race
-from tasks import Kindred, call, generate_client, report, scratch
+from tasks import Kindred, call, generate_client, megabytes, report, scratch
 
 Request = dict[str, Any]
 SECONDS_PER_CALL, MOST_CALLS = 0.5, 300
@@ -104,7 +104,7 @@ def calls(users: list[str], items: list[str], models: list[str]) -> list[tuple[s
 def time_calls(kindred: Kindred, models: list[str], only_user: str | None) -> None:
     start = time.perf_counter()
     with kindred.serving(until_ready=True) as address:
-        report("start-up", seconds=round(time.perf_counter() - start, 2), megabytes=kindred.resident_megabytes())
+        report("start-up", seconds=round(time.perf_counter() - start, 2), megabytes=megabytes(kindred.pid, "VmRSS"))
         events = call(address, "DataService/ListEvents", {"pageSize": 2_000})["events"]
         users, items = (list({event[side]: 0 for event in events}) for side in ("user", "item"))
         channel, connection = grpc.insecure_channel(address), http.client.HTTPConnection(address)

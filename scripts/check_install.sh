@@ -9,6 +9,7 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 
 # Kindred's own crates are built twice here, so they are not optimised.
 quick=()
+[ ! -f "$checkout/.cargo/config.toml" ] || quick+=(--config "$checkout/.cargo/config.toml")
 for crate in kindred kindred-proto kindred-feature-store kindred-models; do
     quick+=(--config "profile.release.package.$crate.opt-level=0")
 done

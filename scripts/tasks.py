@@ -13,14 +13,14 @@ import importlib
 import io
 import json
 import math
-import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -28,6 +28,14 @@ from typing import Any
 
 Row = dict[str, str]
 Figures = dict[str, float]
+
+
+def megabytes(pid: int, field: str) -> int:
+    """A process's memory, as Linux reports it; elsewhere 0."""
+    with suppress(OSError):
+        if found := re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) >> 10
+    return 0
 
 
 @dataclass
@@ -43,15 +51,18 @@ class Kindred:
     def __call__(self, *words: object) -> str:
         start = time.perf_counter()
         command = [str(word) for word in (self.binary, *words, "--data", self.data)]
-        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            redirections = [(os.POSIX_SPAWN_DUP2, output.fileno(), 1), (os.POSIX_SPAWN_DUP2, errors.fileno(), 2)]
-            _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ, file_actions=redirections), 0)
-            self.seconds, self.peak_megabytes = time.perf_counter() - start, usage.ru_maxrss // 1024
-            output.seek(0)
-            errors.seek(0)
-            if status:
-                raise RuntimeError(f"kindred {words[0]} failed: {errors.read()}")
-            return output.read()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            self.peak_megabytes = 0
+            while True:
+                try:
+                    output, errors = process.communicate(timeout=0.02)
+                    break
+                except subprocess.TimeoutExpired:
+                    self.peak_megabytes = max(self.peak_megabytes, megabytes(process.pid, "VmHWM"))
+        self.seconds = time.perf_counter() - start
+        if process.returncode:
+            raise RuntimeError(f"kindred {words[0]} failed: {errors}")
+        return output
 
     @contextmanager
     def serving(self, cores: str = "", until_ready: bool = False) -> Iterator[str]:
@@ -67,9 +78,6 @@ class Kindred:
                 yield address
             finally:
                 server.terminate()
-
-    def resident_megabytes(self) -> int:
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
 
     def wait_until_idle(self) -> float:
         """Returns how long the server went on working by itself. Linux only."""

@@ -8,6 +8,8 @@ pub const ID_BYTES: usize = 512;
 pub const FIELDS: usize = 1_000;
 /// Events, users, items or selectors in one call.
 pub const BATCH: usize = 100_000;
+/// Events of one user that a request's features and fold-in read.
+pub const OWN_EVENTS: usize = 10_000;
 /// Distinct event types.
 pub const EVENT_TYPES: usize = 1_000;
 /// Entries in one list value.

@@ -125,7 +125,7 @@ impl Signal {
     /// The facts of a request's own history, in order of time.
     pub fn own_facts(&self, snapshot: &Snapshot, query: &Query) -> Result<Vec<Fact>> {
         let lens = self.lens(snapshot)?;
-        Ok(lens.facts_among(snapshot.own_events(query), lens.end().min(query.until.unwrap_or(Time::MAX))))
+        Ok(lens.own_facts(query, lens.end().min(query.until.unwrap_or(Time::MAX))))
     }
 
     /// The row of a request's history and cart, without items from `columns` on.

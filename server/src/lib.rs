@@ -3,14 +3,16 @@
 mod api;
 pub mod cli;
 mod console;
-pub mod demo;
 mod export;
 mod files;
 mod host;
 mod import;
+mod limits;
+mod messages;
 mod metrics;
 mod pipeline;
 mod placements;
 mod reports;
+pub mod samples;
 mod serve;
 mod wire;

@@ -47,7 +47,7 @@ async fn a_stream_answers_as_single_calls_do_and_names_a_bad_request() {
     let mut client = RecommendationServiceClient::new(server.channel().await);
     let request = |n: usize| RecommendRequest {
         user: format!("client-{n}"),
-        context: [("work".into(), kindred::demo::marketplace::WORKS[n % 6].into())].into(),
+        context: [("work".into(), kindred::samples::marketplace::WORKS[n % 6].into())].into(),
         request_id: format!("r{n}"),
         ..Default::default()
     };

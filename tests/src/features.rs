@@ -165,7 +165,7 @@ fn a_ranking_row_is_the_one_that_serving_built_then_whatever_came_later() {
 
 #[test]
 fn a_price_row_is_the_one_that_serving_built_then() {
-    let (kindred, mut rentals) = (Kindred::new(), kindred::demo::rentals::Rentals::new(20, 1));
+    let (kindred, mut rentals) = (Kindred::new(), kindred::samples::rentals::Rentals::new(20, 1));
     kindred.import("users", rentals.users_csv());
     kindred.import("events", rentals.events_csv(60, jiff::civil::date(2026, 1, 1), &[]));
     let server = kindred.serve();

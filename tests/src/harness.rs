@@ -246,8 +246,8 @@ pub fn time(text: &str) -> kindred_feature_store::Time {
 }
 
 /// A small marketplace, imported.
-pub fn marketplace(freelancers: usize, jobs: usize) -> (Kindred, kindred::demo::marketplace::Marketplace) {
-    let (kindred, mut market) = (Kindred::new(), kindred::demo::marketplace::Marketplace::new(freelancers, 7));
+pub fn marketplace(freelancers: usize, jobs: usize) -> (Kindred, kindred::samples::marketplace::Marketplace) {
+    let (kindred, mut market) = (Kindred::new(), kindred::samples::marketplace::Marketplace::new(freelancers, 7));
     kindred.import("items", market.items_csv());
     kindred.import("events", market.events_csv(jobs, time("2026-01-01")));
     (kindred, market)

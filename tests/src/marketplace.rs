@@ -1,6 +1,6 @@
 //! The ranker on a marketplace whose true preferences are known.
 
-use kindred::demo::marketplace::{BUDGETS, Job, Marketplace, WORKS};
+use kindred::samples::marketplace::{BUDGETS, Job, Marketplace, WORKS};
 
 use crate::harness::{Kindred, marketplace};
 

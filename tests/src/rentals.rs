@@ -1,7 +1,7 @@
 //! Prices with planted weekends, festivals and attributes.
 
 use jiff::civil::date;
-use kindred::demo::rentals::{FESTIVAL_FACTOR, Rentals, WEEKEND_FACTOR};
+use kindred::samples::rentals::{FESTIVAL_FACTOR, Rentals, WEEKEND_FACTOR};
 use serde_json::{Value, json};
 use tonic::Code;
 

@@ -24,7 +24,7 @@ use writer::Writer;
 
 use crate::records::{Counts, Edit, EntityRecord, EventRecord, EventSelector};
 use crate::schema::{Declared, Scope};
-use crate::storage::{Location, Store};
+use crate::storage::{Change, Location, Store};
 use crate::{Error, EventIx, Index, Result, Side, Snapshot};
 
 /// Every method may block. A write returns once it is durable and visible, and stores nothing if it fails.
@@ -34,6 +34,8 @@ pub struct Dataset {
     follower: Arc<Follower>,
     /// For reads that bypass the snapshot.
     reader: Mutex<Store>,
+    /// The last counts, and the index up to which they have read events.
+    counted: Mutex<(Counts, usize)>,
 }
 
 impl Dataset {
@@ -41,7 +43,7 @@ impl Dataset {
     pub fn open(location: Location) -> Result<Self> {
         let follower = Arc::new(Follower::open(&location)?);
         let writer = Writer::start(Store::open(&location)?, follower.clone())?;
-        Ok(Self { reader: Mutex::new(Store::open(&location)?), location, writer, follower })
+        Ok(Self { reader: Mutex::new(Store::open(&location)?), location, writer, follower, counted: Mutex::default() })
     }
 
     /// The current snapshot. The first call loads it; later ones run no SQL.
@@ -60,10 +62,30 @@ impl Dataset {
 
     pub fn counts(&self) -> Result<Counts> {
         let catalog = self.catalog()?;
-        let (events, first_event, last_event) = self.reader.lock().event_span()?;
-        let [users, items, groups] =
-            [catalog.users.count(), catalog.items.count(), catalog.groups.len()].map(|n| n as u64);
-        Ok(Counts { events, users, items, groups, sequence: catalog.sequence, first_event, last_event })
+        let (store, (counted, end)) = (self.reader.lock(), &mut *self.counted.lock());
+        store.read(|| {
+            let rewrites = [Change::EventsDeleted, Change::Erased, Change::Restored]
+                .map(|change| store.has_changed(change, counted.sequence));
+            if rewrites.into_iter().collect::<Result<Vec<_>>>()?.contains(&true) {
+                (*counted, *end) = Default::default();
+            }
+            let (position, (events, first, last)) = (store.position()?, store.event_span(*end)?);
+            let [users, items, groups] =
+                [catalog.users.count(), catalog.items.count(), catalog.groups.len()].map(|n| n as u64);
+            let (first_event, last_event) =
+                (first.into_iter().chain(counted.first_event).min(), last.max(counted.last_event));
+            *counted = Counts {
+                events: counted.events + events,
+                users,
+                items,
+                groups,
+                sequence: position.sequence,
+                first_event,
+                last_event,
+            };
+            *end = position.next_event;
+            Ok(*counted)
+        })
     }
 
     /// Records live events. One with an id counts once; one without a time gets its arrival time.

@@ -126,6 +126,14 @@ impl<'a> Lens<'a> {
         self.settle(events.filter_map(|index| self.fact(index)).collect(), cut)
     }
 
+    /// The facts of a request's own history from before `cut`, in order of time. Of a very long one, as a robot's or a
+    /// shared account's, only those that arrived last, so that no request is slow.
+    pub fn own_facts(&self, query: &crate::Query, cut: Time) -> Vec<Fact> {
+        let facts =
+            self.snapshot.own_events(query).filter_map(|index| self.fact(index)).filter(|fact| fact.time() < cut);
+        self.settle(facts.take(crate::limits::OWN_EVENTS).collect(), cut)
+    }
+
     fn settle(&self, mut facts: Vec<Fact>, cut: Time) -> Vec<Fact> {
         facts.retain(|fact| fact.time() < cut);
         facts.sort_by_key(|fact| (fact.time(), fact.index));

@@ -74,7 +74,7 @@ impl<'a> Reader<'a> {
     }
 
     fn own_history(&self) -> Vec<Fact> {
-        let mut facts = self.lens.facts_among(self.lens.snapshot.own_events(self.query), self.tallies.cut);
+        let mut facts = self.lens.own_facts(self.query, self.tallies.cut);
         if let Some(time) = self.query.time.filter(|_| self.lens.restates()) {
             // Statements may run ahead of the date that is asked about; the ones up to it say most.
             match facts.partition_point(|fact| fact.time() <= time) {

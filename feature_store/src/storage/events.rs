@@ -141,12 +141,16 @@ impl Store {
         )
     }
 
-    /// The number of events, and the first and last time.
-    pub fn event_span(&self) -> Result<(u64, Option<Time>, Option<Time>)> {
-        self.select_one("SELECT count(*), min(time), max(time) FROM events", &[], |row| {
-            let time = |column| row.get::<Option<i64>>(column).map(|time| time.map(Time));
-            Ok((row.get::<i64>(0)? as u64, time(1)?, time(2)?))
-        })
+    /// The number of events from index `from` on, and their first and last time.
+    pub fn event_span(&self, from: usize) -> Result<(u64, Option<Time>, Option<Time>)> {
+        self.select_one(
+            "SELECT count(*), min(time), max(time) FROM events WHERE idx >= ?1",
+            params![from as i64],
+            |row| {
+                let time = |column| row.get::<Option<i64>>(column).map(|time| time.map(Time));
+                Ok((row.get::<i64>(0)? as u64, time(1)?, time(2)?))
+            },
+        )
     }
 }
 

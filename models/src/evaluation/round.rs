@@ -30,6 +30,9 @@ pub(super) struct Round<'a> {
 /// For each model, a figure for each judged query, under each name.
 type Series = Vec<Vec<(String, Vec<f64>)>>;
 
+/// Of an estimate and its truth.
+type Figure = fn(&(Estimate, f64)) -> f64;
+
 impl Round<'_> {
     /// Fills in each series' mean, its interval, and the first model's lead.
     fn summarise(&self, series: &Series, judged: impl Iterator<Item = usize>, standings: &mut [Standing]) {
@@ -155,7 +158,7 @@ impl Round<'_> {
             .iter()
             .map(|model| judging::estimates(model, &training.snapshot, cases, &training.progress))
             .try_collect()?;
-        let figures: [(&str, fn(&(Estimate, f64)) -> f64); 3] = [
+        let figures: [(&str, Figure); 3] = [
             ("mae", |(estimate, truth)| (estimate.value - truth).abs()),
             ("bias", |(estimate, truth)| estimate.value - truth),
             ("coverage", |(estimate, truth)| u8::from((estimate.low..=estimate.high).contains(truth)).into()),

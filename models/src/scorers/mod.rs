@@ -3,6 +3,7 @@
 mod factors;
 mod following;
 mod graph;
+mod search;
 mod similarity;
 mod votes;
 mod weights;

@@ -68,7 +68,7 @@ impl AdminService for Api {
             limits::check_batch("users", r.users.len()).and(limits::check_batch("items", r.items.len()))?;
             let hosted = access.dataset(&r.dataset)?;
             hosted.flush_log()?;
-            crate::placements::unpin(&hosted, &r.items)?;
+            hosted.unpin(&r.items)?;
             let [users, items, events] =
                 hosted.dataset.erase(r.users, r.items, StoredModel::scrub)?.map(|count| count as u32);
             Ok(v1::EraseResponse { users, items, events })

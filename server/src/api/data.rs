@@ -211,6 +211,6 @@ impl DataService for Api {
     }
 
     async fn get_features(&self, request: Request<v1::GetFeaturesRequest>) -> Reply<v1::GetFeaturesResponse> {
-        self.unary(request, |access, r| pipeline::features(access, r)).await
+        self.unary(request, pipeline::features).await
     }
 }

@@ -12,10 +12,11 @@ use kindred_proto::v1::evaluation_service_server::EvaluationService;
 use kindred_proto::v1::{self, EvaluateRequest, EvaluateResponse};
 use tonic::{Request, Response};
 
-use super::json::from_fields;
 use super::{Api, Reply, status};
 use crate::host::{Access, Card, Hosted, Recipe, Served};
-use crate::pipeline::{self, list_length};
+use crate::limits::list_length;
+use crate::messages::from_fields;
+use crate::pipeline;
 use crate::{reports, wire};
 
 const DEFAULT_CLIP: f64 = 100.0;

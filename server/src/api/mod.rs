@@ -4,7 +4,6 @@ mod admin;
 mod data;
 mod entities;
 mod evaluation;
-mod json;
 mod models;
 mod placements;
 mod recommendations;
@@ -16,7 +15,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures::Stream;
-pub use json::{failure, from_fields, is_grpc, method, to_json, transcode};
 use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::admin_service_server::AdminServiceServer;
 use kindred_proto::v1::data_service_server::DataServiceServer;
@@ -30,9 +28,8 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::host::{Access, Grant, Host};
+use crate::limits::MESSAGE_BYTES;
 use crate::metrics::{self, Stage};
-
-pub const MESSAGE_BYTES: usize = 64 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -133,8 +130,4 @@ pub fn services(host: Arc<Host>, unless_granted: Grant) -> Routes {
         .add_service(PlacementServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(SegmentServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
-}
-
-pub fn service_names() -> impl Iterator<Item = String> {
-    json::POOL.services().map(|service| service.full_name().into())
 }

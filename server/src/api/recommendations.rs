@@ -63,11 +63,11 @@ impl RecommendationService for Api {
     }
 
     async fn find_similar(&self, request: Request<v1::FindSimilarRequest>) -> Reply<v1::FindSimilarResponse> {
-        self.unary(request, |access, r| pipeline::similar(access, r)).await
+        self.unary(request, pipeline::similar).await
     }
 
     async fn list_bundles(&self, request: Request<v1::ListBundlesRequest>) -> Reply<v1::ListBundlesResponse> {
-        self.unary(request, |access, r| pipeline::bundles(access, r)).await
+        self.unary(request, pipeline::bundles).await
     }
 
     type ExportVectorsStream = Replies<v1::ExportVectorsResponse>;
@@ -88,6 +88,6 @@ impl RecommendationService for Api {
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {
-        self.unary(request, |access, r| pipeline::explain(access, r)).await
+        self.unary(request, pipeline::explain).await
     }
 }

@@ -8,8 +8,7 @@ use kindred_proto::v1::explain_request::Request;
 use kindred_proto::v1::{self, PredictRequest, RecommendRequest, ReplyInfo};
 use serde_json::json;
 
-use super::arguments::{Audience, Listing, OneQuery, Queries};
-use super::queries::{Query, QueryReader};
+use super::queries::{Audience, Listing, OneQuery, Queries, Query, QueryReader};
 use super::{Client, output};
 
 const QUERIES_PER_MESSAGE: usize = 512;

@@ -8,8 +8,10 @@ use itertools::Itertools;
 use kindred_proto::v1::evaluate_request::Relevance;
 use kindred_proto::v1::{self, case};
 
-use super::arguments::{Format, Listing, Recipe};
+use super::format::Format;
+use super::queries::Listing;
 use super::queries::{QueryReader, truth};
+use super::training::Recipe;
 use super::{Client, output};
 use crate::reports::tables::{self, Table};
 

@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use kindred_feature_store::{Error, Kind, Value};
 use kindred_proto::v1;
 
-use super::arguments::{Recipe, pair};
+use super::arguments::pair;
+use super::training::Recipe;
 use super::{Client, import, output, training};
 use crate::files::{Cells, Expected, Field, Sheet};
 

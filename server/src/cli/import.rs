@@ -1,15 +1,57 @@
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use clap::Args;
 use itertools::Itertools;
 use kindred_proto::v1::{self, ImportOptions, ImportRequest, ImportResponse};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::arguments::{Import, Table};
+use super::arguments::Table;
+use super::format::Format;
 use super::{Client, export, output, sqlite};
 
 const PIECE_BYTES: u64 = 1 << 18;
+
+#[derive(Args)]
+pub struct Import {
+    pub table: Table,
+    /// CSV, TSV, JSON Lines or Parquet, gzipped or not; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The column of ids: of users or items, or of events
+    #[arg(long, value_name = "COLUMN")]
+    pub id: Option<String>,
+    /// The column of event types
+    #[arg(long = "type", value_name = "COLUMN")]
+    pub kind: Option<String>,
+    /// The column of users
+    #[arg(long, value_name = "COLUMN")]
+    pub user: Option<String>,
+    /// The column of items
+    #[arg(long, value_name = "COLUMN")]
+    pub item: Option<String>,
+    /// The column of times: of events, or from which attributes hold
+    #[arg(long, value_name = "COLUMN")]
+    pub time: Option<String>,
+    /// The column of ratings, quantities or amounts
+    #[arg(long, value_name = "COLUMN")]
+    pub value: Option<String>,
+    /// The column of requests, baskets or sessions
+    #[arg(long, value_name = "COLUMN")]
+    pub group: Option<String>,
+    /// The file is a SQLite database, and this selects the rows
+    #[arg(long, value_name = "SQL")]
+    pub query: Option<String>,
+    /// Show how the file would be read, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Write bad rows to this file, with their causes, and store the others
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<PathBuf>,
+    #[command(flatten)]
+    pub format: Format,
+}
 
 /// A file, or standard input for `-`, and its length if it has one.
 pub(super) fn open(path: &Path) -> anyhow::Result<(Box<dyn Read + Send>, u64)> {

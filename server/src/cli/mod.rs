@@ -1,21 +1,23 @@
 //! The command line. Every command is a client of the gRPC services, in this process or in a server.
 
 mod admin;
-pub(crate) mod answers;
+mod answers;
 mod arguments;
 mod client;
-pub(crate) mod evaluate;
+mod demo;
+mod evaluate;
 mod export;
 mod factors;
-pub(crate) mod import;
+mod format;
+mod import;
 mod lifecycle;
-pub(crate) mod output;
+mod output;
 mod placements;
 mod queries;
 mod schema;
 mod segments;
 mod sqlite;
-pub(crate) mod training;
+mod training;
 mod vectors;
 
 use std::io::ErrorKind;
@@ -25,7 +27,7 @@ use anyhow::{Context, bail};
 pub use arguments::Arguments;
 use arguments::{Command, Global};
 use clap::{CommandFactory, Parser};
-pub(crate) use client::{Client, Credentials};
+use client::{Client, Credentials};
 use kindred_feature_store::{Postgres, Storage};
 
 use crate::api;
@@ -104,7 +106,7 @@ async fn run(Arguments { global, command }: Arguments) -> anyhow::Result<()> {
         Command::Demo { .. } | Command::Serve(_) if server.is_some() => {
             bail!("--server and KINDRED_SERVER do not apply: this command starts a server")
         }
-        Command::Demo { console } => crate::demo::run(data, console).await,
+        Command::Demo { console } => demo::run(data, console).await,
         Command::Admin(command) => admin::run(&client().await?, command, json).await,
         Command::ImportFactors(arguments) => factors::import(&client().await?, arguments, json).await,
         Command::Sample { which, folder } => which.save(&folder),
@@ -168,7 +170,7 @@ async fn serve(storage: Storage, settings: Settings) -> anyhow::Result<()> {
     server.run(stop).await
 }
 
-pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     #[cfg(windows)]

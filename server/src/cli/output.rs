@@ -6,6 +6,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use crate::files::escape::inert;
+pub use crate::reports::number;
 pub use crate::wire::word;
 
 pub fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
@@ -18,7 +19,7 @@ pub fn reply<M: prost::Message + prost::Name>(
     message: &M,
     readable: impl FnOnce(&M) -> String,
 ) -> anyhow::Result<()> {
-    if json { print(format_args!("{:#}", crate::api::to_json(message)?)) } else { print(readable(message)) }
+    if json { print(format_args!("{:#}", crate::messages::to_json(message)?)) } else { print(readable(message)) }
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
@@ -35,12 +36,6 @@ pub fn grid(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) ->
         .set_header(header)
         .add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| cell.replace(char::is_control, " "))));
     table.to_string()
-}
-
-/// About four significant digits, and whole numbers whole.
-pub fn number(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
-    format!("{value:.*}", decimals as usize)
 }
 
 pub fn time(time: Option<prost_types::Timestamp>) -> String {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use kindred_proto::v1;
 
 use super::{Client, import, output};
-use crate::api::{from_fields, to_json};
+use crate::messages::{from_fields, to_json};
 
 #[derive(Subcommand)]
 pub enum Placement {

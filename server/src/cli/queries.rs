@@ -1,18 +1,95 @@
 //! Queries and truth, from files or from flags.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use clap::Args;
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use kindred_feature_store::schema::Zone;
 use kindred_feature_store::{Error, Kind, Time, Value, parse_number};
 use kindred_proto::v1::{self, PredictRequest, RecommendRequest};
 
-use super::arguments::{Format, OneQuery};
+use super::arguments::pair;
+use super::format::Format;
 use super::{Client, import};
 use crate::files::{Cells, Expected, Field, Sheet};
 use crate::wire::{self, Fields};
+
+#[derive(Args)]
+pub struct Audience {
+    /// In place of a model: a placement, whose impressions are not logged here
+    #[arg(long, conflicts_with = "model")]
+    pub placement: Option<String>,
+    /// In place of queries: every user
+    #[arg(long, conflicts_with_all = ["queries", "user", "explain"])]
+    pub all_users: bool,
+}
+
+#[derive(Args)]
+pub struct Queries {
+    /// The model [default: the only one of its kind]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// CSV with a `query` label, and any of user, item, time, history, cart, group and context columns
+    #[arg(long, value_name = "FILE", conflicts_with = "OneQuery")]
+    pub queries: Option<PathBuf>,
+    /// Print the features behind each answer instead
+    #[arg(long)]
+    pub explain: bool,
+    #[command(flatten)]
+    pub one: OneQuery,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct OneQuery {
+    /// The user of a single query
+    #[arg(long)]
+    pub user: Option<String>,
+    /// Its item
+    #[arg(long)]
+    pub item: Option<String>,
+    /// Its time
+    #[arg(long)]
+    pub time: Option<String>,
+    /// Items that follow the user's stored history, oldest first
+    #[arg(long, value_name = "A|B", value_delimiter = '|')]
+    pub history: Vec<String>,
+    /// The items in its cart
+    #[arg(long, value_name = "A|B", value_delimiter = '|')]
+    pub cart: Vec<String>,
+    /// Its session or basket in progress
+    #[arg(long)]
+    pub group: Option<String>,
+    /// A part of its context; a|b is a list
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub context: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For rankings")]
+pub struct Listing {
+    /// The length of each list [default: 10]
+    #[arg(short, value_parser = clap::value_parser!(u32).range(1..))]
+    pub k: Option<u32>,
+    /// Recommend items that the user has had
+    #[arg(long)]
+    allow_seen: bool,
+    /// Leave those items out
+    #[arg(long, conflicts_with = "allow_seen")]
+    exclude_seen: bool,
+    /// A SQL condition on item attributes, such as "price <= context.budget"
+    #[arg(long, value_name = "EXPRESSION")]
+    pub filter: Option<String>,
+}
+
+impl Listing {
+    pub fn allow_seen(&self) -> Option<bool> {
+        (self.allow_seen || self.exclude_seen).then_some(self.allow_seen)
+    }
+}
 
 /// One query, as both kinds of request need it.
 #[derive(Default)]

@@ -14,7 +14,7 @@ pub(super) fn query(path: &Path, sql: &str) -> anyhow::Result<(Box<dyn Read + Se
     let name = || path.display().to_string();
     let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).with_context(name)?;
     let mut statement = database.prepare(sql).map_err(|error| anyhow::anyhow!("{}: --query: {error}", name()))?;
-    let columns = statement.column_names().into_iter().map(String::from).collect_vec();
+    let columns = statement.column_names().map(String::from).collect_vec();
     if let Some(column) = columns.iter().duplicates().next() {
         bail!("--query: two columns are named {column:?}; rename one with AS");
     }

@@ -1,15 +1,52 @@
 //! `train`, `rows`, and the lists of models, jobs and algorithms.
 
 use anyhow::{anyhow, bail};
+use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use kindred_proto::v1::{self, JobState};
 use serde_json::Value as Json;
 
-use super::arguments::Recipe;
+use super::arguments::pair;
 use super::{Client, output};
 use crate::wire;
 
 const FEATURES_SHOWN: usize = 8;
+
+#[derive(Args)]
+pub struct Recipe {
+    /// One of the algorithms [default: auto]
+    #[arg(long)]
+    pub algorithm: Option<String>,
+    /// A setting of the algorithm; `kindred algorithms` lists them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// What to predict or rank by: value, weight or a column of events
+    #[arg(long)]
+    pub target: Option<String>,
+    /// The events that the model sees, such as "type = 'price'"
+    #[arg(long, value_name = "EXPRESSION")]
+    pub event_filter: Option<String>,
+    /// Try other values for the settings that are not set, for up to this long
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "2m")]
+    pub tune: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Promote {
+    Always,
+    IfNotWorse,
+    Never,
+}
+
+impl From<Promote> for v1::Promotion {
+    fn from(promote: Promote) -> Self {
+        match promote {
+            Promote::Always => Self::Unspecified,
+            Promote::IfNotWorse => Self::IfNotWorse,
+            Promote::Never => Self::Never,
+        }
+    }
+}
 
 impl From<Recipe> for v1::Recipe {
     fn from(recipe: Recipe) -> Self {
@@ -168,7 +205,7 @@ pub async fn rows(client: &Client, model: Option<String>, recipe: Recipe, json: 
     let mut csv = output::csv();
     while let Some(batch) = batches.message().await? {
         if json {
-            output::print(crate::api::to_json(&batch)?)?;
+            output::print(crate::messages::to_json(&batch)?)?;
             continue;
         }
         if !batch.features.is_empty() {

@@ -8,7 +8,7 @@ use kindred_feature_store::{Error, Result, Snapshot};
 use kindred_proto::v1::{Experiment, Placement, Schedule};
 
 use super::Hosted;
-use crate::api::{from_fields, to_json};
+use crate::messages::{from_fields, to_json};
 
 #[derive(Default)]
 pub struct Configuration {
@@ -64,6 +64,28 @@ impl Configuration {
 }
 
 impl Hosted {
+    /// Takes the items out of every placement's pins.
+    pub fn unpin(&self, items: &[String]) -> Result<()> {
+        let is_pinned = |placement: &Placement| {
+            placement.policy.iter().flat_map(|policy| &policy.pins).any(|pin| items.contains(&pin.item))
+        };
+        let configuration = self.configuration(&*self.dataset.catalog()?)?;
+        for name in configuration
+            .placements
+            .values()
+            .filter(|placement| is_pinned(placement))
+            .map(|placement| placement.name.clone())
+        {
+            let items = items.to_vec();
+            self.dataset.set_document(DocumentKind::Placement, name.clone(), move |snapshot| {
+                let mut placement = (**Configuration::of(snapshot)?.placement(&name)?).clone();
+                placement.policy.iter_mut().for_each(|policy| policy.pins.retain(|pin| !items.contains(&pin.item)));
+                body(&placement)
+            })?;
+        }
+        Ok(())
+    }
+
     pub fn configuration(&self, snapshot: &Snapshot) -> Result<Arc<Configuration>> {
         let known = self.configuration.read().clone();
         if Arc::ptr_eq(&known.source, &snapshot.documents) {

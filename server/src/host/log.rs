@@ -1,18 +1,27 @@
 //! The log of replies. A request only queues its reply, and the server's upkeep stores the queue.
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use kindred_feature_store::records::{Reply, ReplySelector};
-use kindred_feature_store::{Duration, Result, Time};
+use kindred_feature_store::{Duration, Result, Time, Token};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Hosted;
-use crate::placements::{Exposure, unique};
+use super::exposure::Exposure;
 
 /// Past this, as when the disk is full, replies are dropped so that serving goes on.
 const QUEUED: usize = 200_000;
 const ROWS_PER_READ: usize = 5_000;
 const REPLIES_TO_TRAIN_ON: u64 = 200_000;
+
+/// Differs between calls and between processes.
+pub fn unique() -> Token {
+    static SEED: LazyLock<u64> = LazyLock::new(|| std::hash::RandomState::new().hash_one(0));
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    Token(*SEED).with(Token(COUNT.fetch_add(1, Ordering::Relaxed)))
+}
 
 pub struct Log {
     pub writer: u32,
@@ -42,7 +51,7 @@ impl Log {
         if queue.len() < QUEUED { queue.push(reply) } else { *dropped += 1 }
     }
 
-    /// Empty until [`Hosted::load_exposure`].
+    /// Empty until [`Hosted::load_exposure_for`].
     pub fn exposure(&self) -> MutexGuard<'_, Option<Exposure>> {
         self.exposure.lock()
     }
@@ -68,14 +77,14 @@ impl Hosted {
             tracing::error!(dataset = self.name, dropped, "replies came faster than they could be logged");
         }
         let is_due = now - *when > Duration::MINUTE;
-        if !replies.is_empty() || (is_due && self.dataset.last_reply()? > 0) {
-            if let Err(error) = self.dataset.log_replies(replies.clone()) {
-                // They wait for the store to come back.
-                let queue = &mut self.log.queue.lock().0;
-                queue.splice(0..0, replies);
-                queue.truncate(QUEUED);
-                return Err(error);
-            }
+        if (!replies.is_empty() || (is_due && self.dataset.last_reply()? > 0))
+            && let Err(error) = self.dataset.log_replies(replies.clone())
+        {
+            // They wait for the store to come back.
+            let queue = &mut self.log.queue.lock().0;
+            queue.splice(0..0, replies);
+            queue.truncate(QUEUED);
+            return Err(error);
         }
         if is_due {
             *when = now;
@@ -90,7 +99,11 @@ impl Hosted {
         Ok(())
     }
 
-    pub fn load_exposure(&self) -> Result<()> {
+    /// Does nothing unless the placement's policy reads what has been shown.
+    pub fn load_exposure_for(&self, placement: &kindred_proto::v1::Placement) -> Result<()> {
+        if placement.policy.as_ref().is_none_or(|policy| policy.fatigue.is_none() && policy.exploration.is_none()) {
+            return Ok(());
+        }
         self.enter_epoch(self.dataset.catalog()?.epoch);
         if self.log.exposure().is_some() {
             return Ok(());

@@ -2,6 +2,7 @@
 
 mod access;
 mod documents;
+pub mod exposure;
 mod indexing;
 mod jobs;
 mod lifecycle;
@@ -20,6 +21,7 @@ pub use jobs::{Jobs, Order};
 use kindred_feature_store::filter::FilterCache;
 use kindred_feature_store::{Dataset, Error, Result, Storage};
 pub use lifecycle::Promotion;
+pub use log::unique;
 pub use models::{Models, Served};
 use parking_lot::{Mutex, RwLock};
 pub use recipe::{Card, Recipe};

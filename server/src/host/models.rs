@@ -145,11 +145,20 @@ impl Hosted {
 
     pub(super) fn load_serving_models(&self) -> Result<()> {
         let snapshot = self.dataset.snapshot()?;
-        let models = snapshot.serving.keys().map(|name| self.model(&snapshot, name, 0).map(drop)).collect_vec();
         let configuration = self.configuration(&snapshot)?;
-        let routes =
-            configuration.placements.keys().map(|name| crate::placements::Route::find(self, &snapshot, name).map(drop));
-        routes.chain(models).fold(Ok(()), Result::and)
+        let pinned = configuration
+            .placements
+            .values()
+            .flat_map(|placement| &placement.sources)
+            .filter(|source| source.version > 0);
+        let wanted =
+            snapshot.serving.keys().map(|name| (name, 0)).chain(pinned.map(|source| (&source.model, source.version)));
+        let models = wanted.map(|(name, version)| self.model(&snapshot, name, version).map(drop));
+        // One that fails does not keep the others from loading.
+        let outcomes = models
+            .chain(configuration.placements.values().map(|placement| self.load_exposure_for(placement)))
+            .collect_vec();
+        outcomes.into_iter().collect()
     }
 
     pub fn model_record(&self, name: &str, version: u32) -> Result<ModelRecord> {

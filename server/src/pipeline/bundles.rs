@@ -1,9 +1,9 @@
 use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::{Bundle, ListBundlesRequest, ListBundlesResponse};
 
-use super::list_length;
 use super::similar::trained;
 use crate::host::Access;
+use crate::limits::list_length;
 
 pub fn bundles(access: &Access, request: ListBundlesRequest) -> Result<ListBundlesResponse> {
     let (target, k) = (trained(access, &request.dataset, &request.model)?, list_length(request.k)?);

@@ -10,8 +10,9 @@ use kindred_models::{Bounds, Task};
 use kindred_proto::v1;
 use kindred_proto::v1::case::Query;
 
-use super::request::{Asked, asker, check_count, conformed};
+use super::request::{Asked, asker, conformed};
 use crate::host::Hosted;
+use crate::limits::check_count;
 
 fn answer(snapshot: &Snapshot, truth: &v1::Truth) -> Result<Answer> {
     let value = truth.value.map(limits::check_number).transpose().at("truth.value")?;

@@ -4,8 +4,9 @@ use itertools::Itertools;
 use kindred_feature_store::{Error, Index, Result, UserIx};
 use kindred_proto::v1::{ExportRecommendationsResponse, RecommendRequest, UserItems};
 
-use super::{Question, Target, list_length};
+use super::{Question, Target};
 use crate::host::Access;
+use crate::limits::list_length;
 
 /// Keeps a message within the 4 MiB that clients accept by default, and memory bounded.
 const ITEMS_PER_MESSAGE: usize = 10_240;

@@ -23,7 +23,6 @@ pub use health::health;
 use kindred_feature_store::{Error, Result, Snapshot};
 use kindred_models::Task;
 use rayon::prelude::*;
-pub use recommend::list_length;
 pub use similar::{similar, vectors};
 
 use crate::host::{Access, Hosted, Served};
@@ -99,7 +98,7 @@ pub trait Question: Sized + Send + 'static {
 
     /// Answers on all cores. An error names its request by its position, counted from `first`.
     fn answer_all(access: &Access, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
-        request::check_count("the length of requests", questions.len())?;
+        crate::limits::check_count("the length of requests", questions.len())?;
         Self::answer_each(questions, first, |address| Target::find(access, Self::TASK, address))
     }
 

@@ -5,8 +5,9 @@ use kindred_feature_store::{Candidate, ItemIx, Record, Result, limits};
 use kindred_models::Task;
 use kindred_proto::v1::{ExcludedItem, Exclusion, RankRequest, RankResponse};
 
-use super::request::{Asked, address, asker, check_count, conformed};
+use super::request::{Asked, address, asker, conformed};
 use super::{Question, Target};
+use crate::limits::check_count;
 
 /// One of the caller's candidates.
 pub(super) struct Offered {

@@ -7,19 +7,12 @@ use kindred_proto::v1::{Origin, RecommendRequest, RecommendResponse, ReplyInfo, 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::request::{Asked, asker, check_count, request_id};
+use super::request::{Asked, asker, request_id};
 use super::{Address, Question, Target, placed};
+use crate::limits::list_length;
 use crate::metrics::{self, Stage, timed};
 use crate::placements::{Assignment, Occasion, Page, Route, Slot, interleave, retention};
 use crate::wire::given;
-
-const DEFAULT_K: usize = 10;
-
-/// The number of items that a request's `k` asks for.
-pub fn list_length(k: u32) -> Result<usize> {
-    check_count("k", k as usize)?;
-    Ok(if k == 0 { DEFAULT_K } else { k as usize })
-}
 
 /// A request that has been checked, and awaits its items.
 pub(super) struct Listing {

@@ -8,11 +8,9 @@ use kindred_models::{Scorer, Task};
 use kindred_proto::v1::{Fallback, ReplyInfo, ScoredItem};
 
 use super::Target;
-use crate::placements::unique;
+use crate::host::unique;
+use crate::limits::check_count;
 use crate::wire::{self, Fields};
-
-/// The most items in a reply, and in any list of a request.
-pub const MOST_ITEMS: usize = 10_000;
 
 /// The fields that say who asks and in what situation.
 #[derive(Default)]
@@ -60,14 +58,6 @@ pub(super) use {address, asker};
 
 pub fn request_id() -> String {
     format!("r{:016x}{:08x}", unique().0, unique().0 as u32)
-}
-
-pub fn check_count(place: &str, count: usize) -> Result<()> {
-    if count > MOST_ITEMS {
-        Err(Error::invalid(place, format!("is {count}; the limit is {MOST_ITEMS}")))
-    } else {
-        Ok(())
-    }
 }
 
 /// Values as the schema reads them.

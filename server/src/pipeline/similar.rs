@@ -7,9 +7,10 @@ use kindred_proto::v1::{
     self, ExportVectorsRequest, ExportVectorsResponse, FindSimilarRequest, FindSimilarResponse, ScoredItem,
 };
 
-use super::request::check_count;
-use super::{Address, Target, list_length};
+use super::{Address, Target};
 use crate::host::Access;
+use crate::limits::check_count;
+use crate::limits::list_length;
 
 /// Keeps a message within the 4 MiB that clients accept by default.
 const VALUES_PER_MESSAGE: usize = 1 << 18;

@@ -11,7 +11,7 @@ use kindred_proto::v1::{Experiment, Placement};
 
 use super::{Arm, retention};
 use crate::host::{Configuration, Hosted, check_name};
-use crate::pipeline::list_length;
+use crate::limits::list_length;
 use crate::wire::given;
 
 const ENTRIES: usize = 100;

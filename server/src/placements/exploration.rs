@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand_distr::{Beta, Distribution};
 
-use super::exposure::{Exposure, Record};
+use crate::host::exposure::{Exposure, Record};
 
 /// The items with the highest hopes that are sampled, and the draws that estimate each one's chance of winning.
 const CONTENDERS: usize = 16;

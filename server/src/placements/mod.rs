@@ -4,20 +4,17 @@ mod check;
 mod compose;
 mod experiments;
 mod exploration;
-mod exposure;
 mod likeness;
 mod page;
 mod results;
 mod supply;
 
-use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 pub use check::{check_experiment, check_placement};
 pub use compose::{Occasion, Slot};
-pub use exposure::Exposure;
-use kindred_feature_store::{Duration, Error, Place, Result, Snapshot, Token};
+pub use experiments::{Assignment, interleave};
+use kindred_feature_store::{Duration, Error, Place, Result, Snapshot};
 use kindred_models::Task;
 use kindred_proto::v1::{Experiment, Placement};
 pub use page::Page;
@@ -28,13 +25,6 @@ use crate::host::{Hosted, Served};
 const DEFAULT_RETENTION: Duration = Duration(30 * Duration::DAY.0);
 /// The fallback that needs no training.
 const POPULAR: &str = "popular";
-
-/// Differs between calls and between processes.
-pub fn unique() -> Token {
-    static SEED: LazyLock<u64> = LazyLock::new(|| std::hash::RandomState::new().hash_one(0));
-    static COUNT: AtomicU64 = AtomicU64::new(0);
-    Token(*SEED).with(Token(COUNT.fetch_add(1, Ordering::Relaxed)))
-}
 
 /// A placement with its models.
 pub struct Arm {
@@ -96,9 +86,7 @@ impl Arm {
         if !fills && (sources.is_empty() || sources.iter().any(|(_, served)| pads(served))) {
             fallbacks.push(hosted.baseline(snapshot, Task::Ranking)?);
         }
-        if placement.policy.as_ref().is_some_and(|policy| policy.fatigue.is_some() || policy.exploration.is_some()) {
-            hosted.load_exposure()?;
-        }
+        hosted.load_exposure_for(placement)?;
         let lead = sources.first().map_or_else(|| fallbacks[0].clone(), |(_, served)| served.clone());
         Ok(Self { placement: placement.clone(), sources, fallbacks, lead, notices })
     }
@@ -115,32 +103,4 @@ impl Route {
             names.map(|name| Arm::load(hosted, snapshot, configuration.placement(name)?)).collect::<Result<_>>()?;
         Ok(Self { experiment, arms })
     }
-}
-
-pub use experiments::{Assignment, interleave};
-
-/// Takes the items out of every placement's pins.
-pub fn unpin(hosted: &Hosted, items: &[String]) -> Result<()> {
-    let is_pinned = |placement: &Placement| {
-        placement.policy.iter().flat_map(|policy| &policy.pins).any(|pin| items.contains(&pin.item))
-    };
-    let configuration = hosted.configuration(&*hosted.dataset.catalog()?)?;
-    for name in configuration
-        .placements
-        .values()
-        .filter(|placement| is_pinned(placement))
-        .map(|placement| placement.name.clone())
-    {
-        let items = items.to_vec();
-        hosted.dataset.set_document(
-            kindred_feature_store::records::DocumentKind::Placement,
-            name.clone(),
-            move |snapshot| {
-                let mut placement = (**crate::host::Configuration::of(snapshot)?.placement(&name)?).clone();
-                placement.policy.iter_mut().for_each(|policy| policy.pins.retain(|pin| !items.contains(&pin.item)));
-                crate::host::body(&placement)
-            },
-        )?;
-    }
-    Ok(())
 }

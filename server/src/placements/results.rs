@@ -19,6 +19,9 @@ const PAUSE: Duration = Duration(30 * Duration::MINUTE.0);
 /// With fewer users in an arm, the intervals cannot be trusted.
 const USERS_TO_JUDGE: usize = 30;
 
+/// A figure's numerator and denominator.
+type Ratio = fn(&Tally) -> (f64, f64);
+
 /// One user's sums in one arm.
 #[derive(Default)]
 struct Tally {
@@ -134,7 +137,7 @@ pub fn results(hosted: &Hosted, experiment: &Experiment) -> Result<GetExperiment
         count,
     )?;
 
-    let parts: [fn(&Tally) -> (f64, f64); 3] =
+    let parts: [Ratio; 3] =
         [|own| (own.clicked, own.replies), |own| (own.converted, own.replies), |own| (own.revenue, own.sessions)];
     let figures = arms.iter().map(|tallies| parts.map(|parts| ratio(tallies.values(), parts))).collect_vec();
     let named = |figures: [Option<(f64, f64)>; 3]| -> BTreeMap<_, _> {

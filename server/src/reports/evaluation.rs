@@ -5,8 +5,8 @@ use kindred_proto::v1::{EvaluateResponse, Interval, Slice, Spread};
 use maud::{Markup, html};
 
 use super::heat_maps::shortened;
+use super::number;
 use super::tables::{self, Table};
-use crate::cli::output::number;
 
 /// Okabe and Ito's, which people with colour blindness can tell apart. Baselines are grey.
 const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];

@@ -25,3 +25,9 @@ fn page(title: &str, body: Markup) -> String {
     };
     page.into_string()
 }
+
+/// About four significant digits, and whole numbers whole.
+pub fn number(value: f64) -> String {
+    let decimals = if value.fract() == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
+    format!("{value:.*}", decimals as usize)
+}

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kindred_proto::v1::{Census, DataCheck, EvaluateResponse, Interval, Standing};
 
-use crate::cli::output::number;
+use super::number;
 
 /// The first row is the header. A table with no other row is not shown.
 pub type Table = Vec<Vec<String>>;

@@ -16,9 +16,10 @@ use kindred_proto::v1::KeyScope;
 use tokio::sync::Semaphore;
 use tonic::{Code, Status};
 
-use crate::api::{self, status};
+use super::json;
+use crate::api::status;
 use crate::host::{Grant, Host};
-use crate::metrics;
+use crate::{messages, metrics};
 
 const READS: [&str; 10] =
     ["Get", "List", "Watch", "Export", "Find", "Stream", "Suggest", "Check", "Evaluate", "Explain"];
@@ -90,7 +91,7 @@ impl Guard {
             ));
         }
         // A page can have its own name resolve to loopback. It cannot speak plain gRPC.
-        let is_program = origin.is_none() && request.version() == Version::HTTP_2 && api::is_grpc(request);
+        let is_program = origin.is_none() && request.version() == Version::HTTP_2 && json::is_grpc(request);
         match is_program || authority.is_none_or(is_loopback) {
             true => Ok(()),
             false => Err(Status::permission_denied(
@@ -141,11 +142,12 @@ impl Guard {
 }
 
 pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    if request.uri().path().starts_with("/grpc.health.v1.Health/") && api::is_grpc(&request) {
+    if request.uri().path().starts_with("/grpc.health.v1.Health/") && json::is_grpc(&request) {
         return next.run(request).await;
     }
-    let (started, origin, method) = (Instant::now(), guard.allowed_origin(&request), api::method(request.uri().path()));
-    let content_type = request.headers().get(header::CONTENT_TYPE).filter(|_| api::is_grpc(&request)).cloned();
+    let (started, origin, method) =
+        (Instant::now(), guard.allowed_origin(&request), messages::method(request.uri().path()));
+    let content_type = request.headers().get(header::CONTENT_TYPE).filter(|_| json::is_grpc(&request)).cloned();
     let mut response = match origin.is_some() && request.method() == Method::OPTIONS {
         true => (
             StatusCode::NO_CONTENT,
@@ -154,7 +156,7 @@ pub async fn guard(State(guard): State<Arc<Guard>>, request: Request, next: Next
             .into_response(),
         false => guard.admit(method.as_ref(), request, next).await.unwrap_or_else(|status| match content_type {
             Some(kind) => ([(header::CONTENT_TYPE, kind)], status.into_http::<Body>()).into_response(),
-            None => api::failure(&status),
+            None => json::failure(&status),
         }),
     };
     if let Some(origin) = origin {

@@ -1,6 +1,7 @@
 //! The server: one port for gRPC, gRPC-Web, JSON, the console, health and metrics.
 
 mod guard;
+mod json;
 mod settings;
 mod tls;
 
@@ -27,7 +28,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::host::{Faults, Grant, Host};
-use crate::{api, console, metrics};
+use crate::{api, console, messages, metrics};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,7 +41,7 @@ struct Readiness(Arc<AtomicBool>, HealthReporter);
 impl Readiness {
     async fn set(&self, is_ready: bool) {
         self.0.store(is_ready, Ordering::Relaxed);
-        for service in api::service_names().chain([String::new()]) {
+        for service in messages::service_names().chain([String::new()]) {
             self.1
                 .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
                 .await;
@@ -137,7 +138,7 @@ impl Server {
             .add_service(reflection().build_v1alpha()?)
             .into_axum_router()
             .layer(tonic_web::GrpcWebLayer::new())
-            .layer(from_fn(api::transcode))
+            .layer(from_fn(json::transcode))
             .layer(from_fn_with_state(guard.clone(), guard::guard))
             .merge(console::routes())
             .route("/healthz", get(async || StatusCode::OK))
@@ -145,7 +146,7 @@ impl Server {
             .route(
                 "/metrics",
                 get(move |request| {
-                    scrape(guard, request).map(|text| text.unwrap_or_else(|status| api::failure(&status)))
+                    scrape(guard, request).map(|text| text.unwrap_or_else(|status| json::failure(&status)))
                 }),
             );
         Ok((routes.into(), readiness))

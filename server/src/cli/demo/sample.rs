@@ -8,9 +8,9 @@ use jiff::tz::TimeZone;
 use kindred_feature_store::Time;
 use kindred_proto::v1::Scope;
 
-use super::marketplace::Marketplace;
-use super::rentals::Rentals;
 use crate::cli::output;
+use crate::samples::marketplace::Marketplace;
+use crate::samples::rentals::Rentals;
 
 pub(super) const FREELANCERS: usize = 150;
 pub(super) const FLATS: usize = 200;

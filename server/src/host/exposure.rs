@@ -12,7 +12,7 @@ const REMEMBERED: usize = 500;
 const MEMORY: Duration = Duration(7 * Duration::DAY.0);
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Record {
+pub struct Record {
     pub impressions: u32,
     /// The impressions, each discounted for its place as in NDCG.
     pub looks: f32,
@@ -41,7 +41,7 @@ impl Exposure {
         &mut self.items[item.get()]
     }
 
-    pub(super) fn record(&self, item: ItemIx) -> Record {
+    pub fn record(&self, item: ItemIx) -> Record {
         self.items.get(item.get()).copied().unwrap_or_default()
     }
 
@@ -64,12 +64,12 @@ impl Exposure {
     }
 
     /// A user's or a group's impressions of the last week.
-    pub(super) fn seen_by(&self, viewer: &str, now: Time) -> impl Iterator<Item = (ItemIx, Time)> + '_ {
+    pub fn seen_by(&self, viewer: &str, now: Time) -> impl Iterator<Item = (ItemIx, Time)> + '_ {
         self.users.get(&Token::of(viewer)).into_iter().flatten().copied().filter(move |(_, time)| now - *time < MEMORY)
     }
 
     /// Counts the events that have arrived since the last call.
-    pub(super) fn follow(&mut self, snapshot: &Snapshot, schema: &Schema) {
+    pub fn follow(&mut self, snapshot: &Snapshot, schema: &Schema) {
         if snapshot.is_view() || self.followed >= snapshot.history.end() {
             return;
         }

@@ -1,7 +1,5 @@
 //! Protobuf's JSON form over HTTP. A JSON call becomes a gRPC call to the same service, so it has no handlers.
 
-use std::sync::LazyLock;
-
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode, Version, header};
@@ -9,40 +7,13 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
-use super::MESSAGE_BYTES;
-
-pub(super) static POOL: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(kindred_proto::DESCRIPTORS).unwrap_or_default());
-
-fn descriptor<M: prost::Name>() -> anyhow::Result<MessageDescriptor> {
-    POOL.get_message_by_name(&M::full_name()).ok_or_else(|| anyhow::anyhow!("unknown message {}", M::NAME))
-}
-
-/// A message as the CLI prints it: every field, under its name in the proto, with counts as numbers.
-pub fn to_json<M: Message + prost::Name>(message: &M) -> anyhow::Result<serde_json::Value> {
-    let descriptor = descriptor::<M>()?;
-    let options =
-        SerializeOptions::new().skip_default_fields(false).stringify_64_bit_integers(false).use_proto_field_name(true);
-    let mut text = serde_json::Serializer::new(Vec::new());
-    // By way of text, which keeps a 32-bit score as short as it is.
-    DynamicMessage::decode(descriptor, &*message.encode_to_vec())?.serialize_with_options(&mut text, &options)?;
-    Ok(serde_json::from_slice(&text.into_inner())?)
-}
-
-/// The message whose fields `value` has, under the same names.
-pub fn from_fields<M: Message + prost::Name + Default>(
-    value: &impl serde::Serialize,
-) -> kindred_feature_store::Result<M> {
-    let convert = || -> anyhow::Result<M> {
-        Ok(DynamicMessage::deserialize(descriptor::<M>()?, serde_json::to_value(value)?)?.transcode_to()?)
-    };
-    convert().map_err(|error| kindred_feature_store::Error::invalid(M::NAME, error))
-}
+use crate::limits::MESSAGE_BYTES;
+use crate::messages::method;
 
 /// Encodes any message, and decodes those of one type into lines of JSON.
 #[derive(Clone)]
@@ -107,11 +78,6 @@ pub async fn transcode(request: Request, grpc: Next) -> Response {
         |status| failure(&status),
         |body| ([(header::CONTENT_TYPE, "application/json")], body).into_response(),
     )
-}
-
-pub fn method(path: &str) -> Option<MethodDescriptor> {
-    let (service, name) = path.strip_prefix('/')?.split_once('/')?;
-    POOL.get_service_by_name(service)?.methods().find(|method| method.name() == name)
 }
 
 fn parse(method: &MethodDescriptor, text: &[u8]) -> serde_json::Result<Vec<DynamicMessage>> {

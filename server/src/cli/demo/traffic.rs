@@ -4,9 +4,9 @@ use kindred_proto::v1;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::marketplace::Marketplace;
 use super::sample::{FREELANCERS, SEED};
 use crate::cli::Client;
+use crate::samples::marketplace::Marketplace;
 
 const EXPERIMENT: &str = "matches-or-popular";
 const VISITS: usize = 600;

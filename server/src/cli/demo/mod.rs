@@ -1,7 +1,5 @@
 //! `kindred demo`: generated data, a real server, and the calls that a backend would make.
 
-pub mod marketplace;
-pub mod rentals;
 mod sample;
 mod traffic;
 
@@ -15,12 +13,13 @@ use jiff::tz::TimeZone;
 use kindred_feature_store::{Storage, Time};
 use kindred_proto::v1;
 use kindred_proto::v1::explain_request::Request;
-use rentals::Rentals;
 pub use sample::Sample;
 
 use crate::cli::output::{number, print, table};
 use crate::cli::{Client, Credentials, answers, import, training};
 use crate::host::{Host, Lifetime};
+use crate::samples::marketplace;
+use crate::samples::rentals::Rentals;
 use crate::serve::{Server, Settings};
 use crate::wire;
 

@@ -1,0 +1,4 @@
+//! Generated data with known answers, for the demo and the tests.
+
+pub mod marketplace;
+pub mod rentals;
