@@ -134,7 +134,8 @@ def run(build: Path, name: str, only: list[str] | None, with_peers: bool) -> Non
                 measured(kindred, f"import {table}", "import", table, files[table])
         algorithms = only or [one["name"] for one in json.loads(kindred("algorithms", "--json"))["algorithms"]]
         models = [one for one in algorithms if measured(kindred, f"train {one}", "train", one, "--algorithm", one)]
-        measured(kindred, f"evaluate {models[0]}", "evaluate", "--model", models[0])
+        if "als" in models:
+            measured(kindred, "evaluate als", "evaluate", "--model", "als")
         time_calls(kindred, models, "0" if shape and shape.heavy else None)
         if with_peers:
             Race(build, files["events"], kindred, None, 1).run()

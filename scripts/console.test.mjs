@@ -133,3 +133,13 @@ test("users' text stays text, in the console and in reports", async () => {
   }
   await report.getByText(SCRIPT.slice(0, 20)).first().waitFor();
 });
+
+test("once the server has a key, the console asks for it", async () => {
+  const key = kindred(["key", "create", "viewer", "--scope", "read", "--datasets", "demo-rentals"]).trim();
+  while ((await page.request.post(`${address}kindred.v1.DataService/GetStats`, { data: {} })).ok());
+  await open("data", "demo-rentals");
+  await fill("key", key);
+  await press("Sign in");
+  await sees("Events over time");
+  assert.deepEqual(await page.locator("#dataset option").allTextContents(), ["demo-rentals"]);
+});

@@ -32,6 +32,9 @@ fn three_servers_follow_each_other_and_survive_the_loss_of_one_and_of_the_databa
     assert_eq!(third.recommended(json!({"model": "m", "k": 1_000})).len(), 160);
     second.train("m", json!({"algorithm": "als"}));
     agree(&[&first, &second, &third], 2);
+    let id = second.call("Train", json!({"model": "other", "recipe": {"algorithm": "knn"}}))["job"]["id"].clone();
+    eventually(|| third.call("GetJob", json!({"id": id}))["job"]["version"] == 1);
+    assert_eq!(third.call("GetModel", json!({"model": "other"}))["model"]["serving"], true);
     third.call("PromoteModel", json!({"model": "m"}));
     agree(&[&first, &second, &third], 1);
 

@@ -56,6 +56,11 @@ impl Dataset {
         self.follower.loaded().map_or_else(|| self.follower.refresh(false), Ok)
     }
 
+    /// Makes the snapshot show what other processes have committed, without waiting for the next poll.
+    pub fn catch_up(&self) -> Result<()> {
+        self.follower.refresh(false).map(drop)
+    }
+
     pub fn declared(&self) -> Result<Declared> {
         self.reader.lock().declared()
     }

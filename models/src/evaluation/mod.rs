@@ -25,7 +25,7 @@ pub use findings::{Evaluation, Interval, Sample};
 use kindred_feature_store::Result;
 pub use relevance::Threshold;
 pub use split::Split;
-pub(crate) use split::{Cutting, Holdout};
+pub(crate) use split::{Cutting, Holdout, owner};
 pub use study::{Contender, Control, Fit, Propensity, Study, Truth};
 
 use crate::{Model, Serving, Settings, Task, Training, registry};

@@ -58,7 +58,7 @@ pub(crate) struct Holdout {
 }
 
 /// A user or, for an event without one, a group.
-pub(super) fn owner(event: &Event) -> Option<usize> {
+pub(crate) fn owner(event: &Event) -> Option<usize> {
     event.user.map(|user| 2 * user.get()).or(event.group.map(|group| 2 * group.get() + 1))
 }
 

@@ -42,15 +42,15 @@ fn job_message(record: JobRecord) -> v1::Job {
 
 fn job(access: &Access, hosted: &Hosted, id: JobId) -> Result<JobRecord> {
     let stored = hosted.dataset.jobs(id, 1)?.pop().filter(|job| job.id == id);
-    stored
-        .map(|job| freshest(access, hosted, job))
-        .ok_or_else(|| Error::NotFound(format!("id: there is no job {}", id.0)))
+    let job = freshest(access, hosted, stored.ok_or_else(|| Error::NotFound(format!("id: there is no job {}", id.0)))?);
+    // Whoever hears of a new version may ask for it at once, even if another server made it.
+    job.version.map_or(Ok(()), |_| hosted.dataset.catch_up()).map(|()| job)
 }
 
-/// This process knows its own jobs' progress sooner than the store does.
+/// This process knows its own jobs' progress sooner than the store does, and reports success once the model is loaded.
 fn freshest(access: &Access, hosted: &Hosted, stored: JobRecord) -> JobRecord {
-    let running = access.host.jobs.running(hosted, stored.id).filter(|_| stored.finished.is_none());
-    running.map_or(stored, |running| running.view())
+    let is_own = stored.finished.is_none() || stored.state == JobState::Succeeded;
+    access.host.jobs.running(hosted, stored.id).filter(|_| is_own).map_or(stored, |running| running.view())
 }
 
 fn model_message(record: ModelRecord, catalog: &Snapshot) -> Result<v1::Model> {

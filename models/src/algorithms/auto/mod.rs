@@ -7,7 +7,7 @@ use itertools::Itertools;
 use kindred_feature_store::features::{Lens, Measure, Selection};
 use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::ValueMeaning;
-use kindred_feature_store::{Duration, Result};
+use kindred_feature_store::{Duration, Result, Token};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ use crate::algorithm::Algorithm;
 use crate::model::encode;
 use crate::registry::{Entry, configure};
 use crate::{Capabilities, Report, Serving, Settings, StoredModel, Task, Training, TrainingRows, tuning};
+
+const EVENTS_TO_TRY_ON: usize = 2_000_000;
 
 static RANKER: Entry = Entry::of::<Ranker>();
 static VALUE: Entry = Entry::of::<Value>();
@@ -60,8 +62,27 @@ pub(crate) fn asks_for_values(training: &Training) -> Result<Option<&'static str
     })
 }
 
+/// Whole users or groups with about [`EVENTS_TO_TRY_ON`] in all, so that the budget tries as much on any amount of data.
+fn sample_of_owners(training: &Training, report: &mut Report) -> Result<Training> {
+    let (history, share) =
+        (&training.snapshot.history, EVENTS_TO_TRY_ON as f64 / training.snapshot.history.len() as f64);
+    if share > 0.7 {
+        return Ok(training.clone());
+    }
+    let is_left_out = |owner: usize| Token(0).with(Token(owner as u64)).0 as f64 > share * u64::MAX as f64;
+    let others = history.iter().filter(|(_, event)| crate::evaluation::owner(event).is_some_and(is_left_out));
+    let sample = training.on(training.snapshot.without(others.map(|(index, _)| index)))?;
+    // A few very large owners cannot be sampled.
+    if sample.snapshot.history.len() < EVENTS_TO_TRY_ON / 4 {
+        return Ok(training.clone());
+    }
+    report.notes.push(format!("Sources were tried on {:.0}% of the users.", 100.0 * share));
+    Ok(sample)
+}
+
 impl Auto {
     fn sources(&self, ranker: &Ranker, training: &Training, report: &mut Report) -> Result<Vec<Source>> {
+        let training = &sample_of_owners(training, report)?;
         let (shape, deadline) = (Shape::of(training)?, tuning::deadline(self.budget));
         let named = self.settings.contains_key("sources").then(|| ranker.named_sources()).transpose()?;
         Audition { shape: &shape, training, seed: ranker.seed, deadline }.hold(named, report)
