@@ -59,10 +59,15 @@ pub(super) fn background_pool(purpose: &'static str, lifetime: Lifetime) -> Resu
     builder.start_handler(move |_| give_way(lifetime)).build().map_err(|error| Error::Storage(error.to_string()))
 }
 
-/// In a server, lets requests have the cores first. Only Linux has a priority for each thread.
+/// In a server, lets requests have the cores first. Linux's idle class yields at once, where a nice thread ends its slice.
 fn give_way(lifetime: Lifetime) {
     if lifetime == Lifetime::Server {
         #[cfg(target_os = "linux")]
-        rustix::process::nice(19).ok();
+        {
+            use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
+            let idle = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Idle);
+            let thread = thread_priority::thread_native_id();
+            thread_priority::set_thread_priority_and_policy(thread, ThreadPriority::Min, idle).ok();
+        }
     }
 }
