@@ -4,12 +4,12 @@
 //! write, and compute [`features`] and [`filter`]s from it without SQL.
 
 mod dataset;
+mod declared;
 mod error;
 pub mod features;
 pub mod filter;
 mod index;
 pub mod limits;
-mod query;
 pub mod records;
 pub mod schema;
 mod snapshot;
@@ -21,8 +21,7 @@ mod value;
 pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, NewModel, Recorded, Scrub, UntimedFile};
 pub use error::{Error, Place, Result};
 pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
-pub use query::{Candidate, Query};
-pub use snapshot::{Column, Columns, Dictionary, Entities, Event, History, Snapshot};
+pub use snapshot::{Candidate, Column, Columns, Dictionary, Entities, Event, History, Query, Snapshot};
 pub use storage::{Location, Postgres, Storage};
 pub use time::{Duration, Time};
 pub use top_k::{Scored, TopK};

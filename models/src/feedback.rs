@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use kindred_feature_store::features::Fact;
 use kindred_feature_store::records::{Reply, Shown};
-use kindred_feature_store::{Index, Query, Snapshot, Token};
+use kindred_feature_store::{Index, Query, Snapshot, Time, Token};
 
 use crate::Training;
 
@@ -31,6 +31,11 @@ impl Answered<'_> {
             time: Some(*time),
             ..Query::default()
         }
+    }
+
+    /// What its features may know ends here. An event may be dated before its reply, by a clock that is behind.
+    pub fn cut(&self) -> Time {
+        self.facts.iter().map(Fact::time).fold(self.reply.time, Time::min)
     }
 
     /// The strength of the strongest event with the item.
@@ -82,7 +87,7 @@ impl Attention {
                 cells.entry((shown.item, Self::place(shown))).or_default()[usize::from(one.gain(shown) > 0.0)] += 1.0
             });
         }
-        let start: [f64; PLACES] = std::array::from_fn(|place| 0.9 * crate::evaluation::metrics::discount(place));
+        let start: [f64; PLACES] = std::array::from_fn(|place| 0.9 * crate::holdout::metrics::discount(place));
         let items = cells.keys().next_back().map_or(0, |(item, _)| *item as usize + 1);
         let (mut looks, mut appeal) = (start, vec![0.3; items]);
         for _ in 0..ROUNDS {

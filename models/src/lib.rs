@@ -6,8 +6,12 @@
 mod algorithm;
 mod algorithms;
 mod attributes;
+mod embeddings;
+mod entry;
 pub mod evaluation;
+mod exclusion;
 mod feedback;
+mod holdout;
 mod interactions;
 mod maths;
 mod model;
@@ -19,16 +23,21 @@ mod scorers;
 mod seed;
 pub mod segments;
 mod sequences;
+mod stacking;
+mod stored;
+mod training;
 mod trees;
 pub mod tuning;
 mod vocabulary;
 pub mod worth;
 
-pub use algorithm::{Capabilities, Report, RowOrigin, Settings, Task, Training, TrainingRows};
-pub use algorithms::{Bundle, GivenFactors};
+pub use algorithm::{Capabilities, Settings};
+pub use algorithms::GivenFactors;
 pub use attributes::labeller;
+pub use embeddings::{Embeddings, Thing, ThingKind};
 pub use model::{
-    Bounds, Contribution, Estimate, Explanation, Model, Opinion, Predictor, Retrieval, Scorer, Serving, StoredModel,
+    Bounds, Bundle, Contribution, Estimate, Explanation, Model, Opinion, Predictor, Retrieval, Scorer, Serving, Task,
 };
 pub use progress::Progress;
-pub use scorers::{Embeddings, Thing, ThingKind};
+pub use stored::StoredModel;
+pub use training::{Report, RowOrigin, Training, TrainingRows};

@@ -1,15 +1,20 @@
-//! Fitted models: what they answer, and how they are stored.
+//! What fitted models answer.
 
 use std::sync::Arc;
 
 use kindred_feature_store::features::LiveTallies;
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::Schema;
-use kindred_feature_store::{Candidate, Error, ItemSet, Query, Result, Scored, Snapshot, Time};
-use serde::de::DeserializeOwned;
+use kindred_feature_store::{Candidate, Error, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bundle, Embeddings, Progress, Task, registry};
+use crate::{Embeddings, Progress};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    Ranking,
+    Value,
+}
 
 /// What a model makes of one request. The work that depends on the request alone is done once.
 pub trait Opinion {
@@ -86,6 +91,17 @@ pub trait Scorer: Send + Sync {
     fn features(&self) -> Option<&LiveTallies> {
         None
     }
+}
+
+/// Items that are worth offering together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bundle {
+    pub items: Vec<ItemIx>,
+    /// The baskets that had all the items, and the households that those came from.
+    pub baskets: u32,
+    pub households: u32,
+    /// How many times as often that was as if the items were chosen independently.
+    pub lift: f32,
 }
 
 pub struct Retrieval<'a> {
@@ -232,59 +248,4 @@ impl Model {
         self.schema.remove_seen(snapshot, query, allow_seen, query.until.unwrap_or(Time::MAX), &mut eligible);
         eligible
     }
-}
-
-/// A fitted model as data.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct StoredModel {
-    pub algorithm: String,
-    pub(crate) schema: Schema,
-    #[serde(with = "serde_bytes")]
-    pub(crate) fitted: Vec<u8>,
-}
-
-impl StoredModel {
-    /// Leads the bytes, and counts changes that older releases could not read.
-    const FORMAT: u8 = 1;
-
-    /// The format's number, then MessagePack with named fields.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(self.fitted.len() + (1 << 16));
-        bytes.push(Self::FORMAT);
-        encode(bytes, self)
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        match bytes.split_first() {
-            Some((&Self::FORMAT, rest)) => decode(rest),
-            Some((format, _)) => Err(Error::Precondition(format!(
-                "the model has format {format}, and this version of Kindred reads format {}: upgrade Kindred",
-                Self::FORMAT
-            ))),
-            None => Err(Error::Damaged("the model is empty".into())),
-        }
-    }
-
-    pub(crate) fn forget(&mut self, erased: &Erased) -> Result<()> {
-        registry::find(&self.algorithm)?.forget(&self.fitted, erased).map(|fitted| self.fitted = fitted)
-    }
-
-    /// A stored model's bytes, without what it holds about the erased.
-    pub fn scrub(bytes: &[u8], erased: &Erased) -> Result<Vec<u8>> {
-        let mut model = Self::from_bytes(bytes)?;
-        model.forget(erased).and_then(|()| model.to_bytes())
-    }
-
-    pub fn load(&self) -> Result<Model> {
-        Ok(Model { schema: self.schema.clone(), serving: registry::find(&self.algorithm)?.serve(&self.fitted)? })
-    }
-}
-
-pub(crate) fn encode(mut bytes: Vec<u8>, value: &impl Serialize) -> Result<Vec<u8>> {
-    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| Error::Storage(error.to_string()))?;
-    Ok(bytes)
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    rmp_serde::from_slice(bytes).map_err(|error| Error::Damaged(format!("the model cannot be read: {error}")))
 }

@@ -287,7 +287,7 @@ mod tests {
         };
         let (trees, _) = boosting.fit(&Matrix::new(examples, &features).unwrap(), None, &Progress::default()).unwrap();
         let ours = trees.predict(&rows.concat()).unwrap();
-        let stored: Trees = crate::model::decode(&crate::model::encode(Vec::new(), &trees).unwrap()).unwrap();
+        let stored: Trees = crate::stored::decode(&crate::stored::encode(Vec::new(), &trees).unwrap()).unwrap();
         assert_eq!(stored.predict(&rows.concat()).unwrap(), ours);
 
         let mut config = gbdt::config::Config::new();

@@ -5,9 +5,9 @@ use std::time::Instant;
 use itertools::Itertools;
 use kindred_feature_store::{Duration, Error, Result};
 
-use crate::evaluation::metrics::mean;
-use crate::evaluation::{Case, Cutting, Split, judging};
-use crate::registry::Entry;
+use crate::entry::Entry;
+use crate::holdout::metrics::mean;
+use crate::holdout::{Case, Cutting, Split, judging};
 use crate::{Model, Report, Settings, Task, Training};
 
 const QUERIES: usize = 2_500;
@@ -118,8 +118,7 @@ pub fn tune(
     }
     let (deadline, seed) = (deadline(budget), given.get("seed").and_then(|seed| seed.as_u64()).unwrap_or(0));
     let task = algorithm.task(whole)?;
-    let split =
-        if task == Task::Value { Split::default_for(whole) } else { crate::algorithms::Shape::of(whole)?.split() };
+    let split = if task == Task::Value { Split::default_for(whole) } else { crate::holdout::Shape::of(whole)?.split() };
     let validation = Validation::new(&whole.part(0.0, 0.0), task, split, seed)?;
     let untuned = validation.try_out(algorithm, given.clone())?;
     let (before, best) = (untuned.merit().abs(), validation.tune(untuned, deadline)?);

@@ -4,7 +4,7 @@
 fn train_help_lists_every_algorithm() {
     let help = std::process::Command::new(env!("CARGO_BIN_EXE_kindred")).args(["train", "--help"]).output().unwrap();
     let help = String::from_utf8(help.stdout).unwrap();
-    for entry in kindred_models::registry::ALGORITHMS {
+    for entry in kindred_models::registry::all() {
         assert!(help.contains(&format!("  {} ", entry.name)), "{help}");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kindred_models::StoredModel;
+use kindred_models::{StoredModel, registry};
 use kindred_proto::v1::data_service_client::DataServiceClient;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
 use kindred_proto::v1::{self, ImportOptions, ImportRequest};
@@ -134,7 +134,7 @@ fn models() {
     let database = kindred.database();
     let mut chunks = database.prepare("SELECT data FROM model_chunks").unwrap();
     let samples = chunks.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
-    let loaded =
-        mutants(samples, 3_000).filter(|bytes| StoredModel::from_bytes(bytes).and_then(|model| model.load()).is_ok());
+    let loaded = mutants(samples, 3_000)
+        .filter(|bytes| StoredModel::from_bytes(bytes).and_then(|model| registry::load(&model)).is_ok());
     assert!(loaded.count() > 0);
 }

@@ -1,8 +1,8 @@
 //! Writing users, items and the schema.
 
 use super::transaction::{Naming, Transaction};
+use crate::declared::Declared;
 use crate::records::{Edit, EntityRecord};
-use crate::schema::Declared;
 use crate::storage::{AttributeEdit, Change};
 use crate::{Entities, Error, Index, Result, Side, Time, limits};
 

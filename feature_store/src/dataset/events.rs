@@ -4,8 +4,8 @@ use compact_str::CompactString;
 use foldhash::HashMap;
 
 use super::transaction::{Naming, Transaction};
+use crate::declared::Scope;
 use crate::records::{Edit, EventRecord};
-use crate::schema::Scope;
 use crate::storage::{Change, StoredEvent};
 use crate::{ContextIx, Error, EventIx, Index, Place, Record, Result, Time, limits};
 

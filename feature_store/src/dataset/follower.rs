@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use crate::schema::{Declared, Scope};
+use crate::declared::{Declared, Scope};
 use crate::storage::{Change, Location, Names, Store};
 use crate::{Error, Event, Index, ItemIx, Record, Result, Side, Snapshot, Time, UserIx, Value};
 

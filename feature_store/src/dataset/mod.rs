@@ -22,8 +22,8 @@ pub use jobs::NewModel;
 use parking_lot::Mutex;
 use writer::Writer;
 
+use crate::declared::{Declared, Scope};
 use crate::records::{Counts, Edit, EntityRecord, EventRecord, EventSelector};
-use crate::schema::{Declared, Scope};
 use crate::storage::{Change, Location, Store};
 use crate::{Error, EventIx, Index, Result, Side, Snapshot};
 

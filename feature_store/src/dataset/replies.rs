@@ -25,7 +25,7 @@ impl Dataset {
     }
 
     /// Also deletes the replies that have expired. The log is no part of a snapshot, so this takes no sequence number.
-    pub fn log_replies(&self, replies: Vec<Reply>) -> Result<()> {
+    pub fn log_replies(&self, replies: std::sync::Arc<Vec<Reply>>) -> Result<()> {
         self.writer.write(move |transaction| {
             transaction.store.add_replies(&replies)?;
             transaction.store.expire_replies(transaction.now).map(drop)

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::follower::context_key;
-use crate::schema::Declared;
+use crate::declared::Declared;
 use crate::storage::{Change, Names, Store};
 use crate::{ContextIx, Dictionary, GroupIx, Index, ItemIx, Record, Result, Side, Snapshot, Time, TypeIx, UserIx};
 

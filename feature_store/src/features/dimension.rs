@@ -85,10 +85,11 @@ impl FromStr for Dimension {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
+        if let Some((scope, field)) = Scope::of_field(name) {
+            return Ok(Self::Field(scope, field.into()));
+        }
         Ok(match name.split_once('.') {
-            Some(("user", field)) => Self::Field(Scope::User, field.into()),
-            Some(("item", field)) => Self::Field(Scope::Item, field.into()),
-            Some(("context" | "event", field)) => Self::Field(Scope::Event, field.into()),
+            Some(("event", field)) => Self::Field(Scope::Event, field.into()),
             Some(("time", part)) => Self::Calendar(part.parse().map_err(|_| {
                 format!("{name:?} is not one of time.{}", itertools::join(Calendar::iter(), ", time."))
             })?),

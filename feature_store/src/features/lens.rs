@@ -20,7 +20,7 @@ impl Selection {
     pub fn schema(&self, snapshot: &Snapshot) -> Result<Schema> {
         let Some(filter) = &self.filter else { return Ok(Schema::infer(snapshot)) };
         let filter = filter.for_events(snapshot).at("event_filter")?;
-        Ok(Schema::infer_from(snapshot, &|index| snapshot.history.get(index).is_some_and(|e| filter.passes(e, e.time))))
+        Ok(Schema::infer_from(snapshot, &|event| filter.passes(event, event.time)))
     }
 }
 

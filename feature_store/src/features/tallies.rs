@@ -66,7 +66,7 @@ impl Tallies {
     }
 
     /// The time of a request that gives none.
-    pub fn default_time(&self) -> Option<Time> {
+    pub(super) fn default_time(&self) -> Option<Time> {
         self.snapshot.default_time(self.clock).filter(|_| self.plan.set.schema.timed)
     }
 

@@ -14,7 +14,11 @@ impl Reader<'_> {
     /// The columns of `entity` that are not missing, named like `mean_value:work=photography`.
     ///
     /// The user is the request's. Its context plays no part: that only chooses among these columns.
-    pub fn wide_row(mut self, entity: Entity, item: Option<ItemIx>) -> BTreeMap<String, f64> {
+    pub fn wide_row(&self, entity: Entity, item: Option<ItemIx>) -> crate::Result<BTreeMap<String, f64>> {
+        Ok(self.tallies.reader(self.query)?.into_wide_row(entity, item))
+    }
+
+    fn into_wide_row(mut self, entity: Entity, item: Option<ItemIx>) -> BTreeMap<String, f64> {
         let plan = &*self.tallies.plan;
         let facts: Vec<Fact> = match (entity, item) {
             (Entity::Item, Some(item)) => {

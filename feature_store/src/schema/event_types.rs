@@ -50,11 +50,8 @@ impl EventType {
 /// A type is weighed by its name if that is a known word, and otherwise by its rarity: what happens less often is
 /// further down the funnel.
 pub(super) fn infer(snapshot: &Snapshot) -> BTreeMap<String, EventType> {
-    let mut counts = vec![0usize; snapshot.types.len()];
-    if !counts.is_empty() {
-        let typed = snapshot.history.iter().filter_map(|(_, event)| event.kind.filter(|_| event.item.is_some()));
-        typed.for_each(|kind| counts[kind.get()] += 1);
-    }
+    let mut counts = snapshot.history.of_types().to_vec();
+    counts.resize(snapshot.types.len(), 0);
     let commonest = (0..counts.len()).max_by_key(|&kind| counts[kind]).map(TypeIx::new);
     let mut types = BTreeMap::new();
     for (kind, name) in snapshot.types.iter() {

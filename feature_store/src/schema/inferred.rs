@@ -5,7 +5,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{EventType, GroupKind, Role, Scope, ValueMeaning, event_types};
-use crate::{Event, GroupIx, Index, ItemSet, Kind, Query, Snapshot, Time, UserIx};
+use crate::snapshot::Totals;
+use crate::{Event, EventIx, Index, ItemSet, Kind, Query, Snapshot, Time};
 
 /// Inference reads users and groups from all over the history: those of about so many events, and at least so many.
 const SAMPLED_EVENTS: usize = 100_000;
@@ -39,30 +40,26 @@ pub struct Schema {
 
 impl Schema {
     pub fn infer(snapshot: &Snapshot) -> Self {
-        Self::infer_from(snapshot, &|_| true)
+        Self::of(snapshot, &snapshot.history.totals(), &|_| true)
     }
 
     /// Infers the meaning of values, groups and columns from the events that are `selected`.
-    pub fn infer_from(snapshot: &Snapshot, selected: &impl Fn(crate::EventIx) -> bool) -> Self {
-        let declared = &snapshot.declared;
-        let events_of = |chain: &mut dyn Iterator<Item = crate::EventIx>| -> Vec<Event> {
-            chain.filter(|&index| selected(index)).filter_map(|index| snapshot.history.get(index)).copied().collect()
-        };
-        // Sampled among those that have events, so that what a view hides has no say.
-        let (mut users, mut groups) = (vec![false; snapshot.users.ids.len()], vec![false; snapshot.groups.len()]);
-        let (mut events, mut values) = (0, Vec::new());
-        snapshot.history.iter().filter(|(index, _)| selected(*index)).for_each(|(_, event)| {
-            event.user.iter().for_each(|user| users[user.get()] = true);
-            event.group.iter().for_each(|group| groups[group.get()] = true);
-            values.extend((!event.value.is_nan()).then_some((event.item.is_some(), event.value)));
-            events += 1;
-        });
-        let users: Vec<_> =
-            sample::<UserIx>(users, events).map(|u| events_of(&mut snapshot.history.of_user(u))).collect();
-        let groups: Vec<_> =
-            sample::<GroupIx>(groups, events).map(|g| events_of(&mut snapshot.history.of_group(g))).collect();
+    pub(crate) fn infer_from(snapshot: &Snapshot, selected: &impl Fn(&Event) -> bool) -> Self {
+        Self::of(
+            snapshot,
+            &snapshot.history.iter().map(|(_, event)| event).filter(|event| selected(event)).collect(),
+            selected,
+        )
+    }
 
-        let (meaning, value_range) = value_meaning(&values);
+    fn of(snapshot: &Snapshot, totals: &Totals, selected: &impl Fn(&Event) -> bool) -> Self {
+        let (declared, history) = (&snapshot.declared, &snapshot.history);
+        let events_of = |chain: &mut dyn Iterator<Item = EventIx>| -> Vec<Event> {
+            chain.filter_map(|index| history.get(index)).filter(|event| selected(event)).copied().collect()
+        };
+        let users = sample(snapshot.users.ids.len(), totals.events, |user| events_of(&mut history.of_user(user)));
+        let groups = sample(snapshot.groups.len(), totals.events, |group| events_of(&mut history.of_group(group)));
+        let (meaning, value_range) = value_meaning(totals);
         let mut schema = Self {
             fields: Vec::new(),
             event_types: event_types::infer(snapshot),
@@ -155,22 +152,22 @@ impl Schema {
     }
 }
 
-fn sample<I: Index>(has_events: Vec<bool>, events: usize) -> impl Iterator<Item = I> {
-    let owners = has_events.into_iter().positions(|has| has).collect_vec();
-    let step = events.div_ceil(SAMPLED_EVENTS).min(owners.len() / SAMPLED_OWNERS).max(1);
-    owners.into_iter().step_by(step).map(I::new)
+/// The events of some users or groups, spread evenly over all `owners`. Those without any do not count.
+fn sample<I: Index>(owners: usize, events: usize, events_of: impl Fn(I) -> Vec<Event>) -> Vec<Vec<Event>> {
+    let widest = events.div_ceil(SAMPLED_EVENTS).min(owners / SAMPLED_OWNERS).max(1);
+    let steps = std::iter::successors(Some(widest), |&step| (step > 1).then_some(step / 2));
+    let every =
+        |step| (0..owners).step_by(step).map(I::new).map(&events_of).filter(|own| !own.is_empty()).collect_vec();
+    steps.map(every).find_or_last(|sampled| sampled.len() >= SAMPLED_OWNERS).unwrap_or_default()
 }
 
 /// Judged by the values of events that have an item, where there are such: a price list says nothing of taste.
-fn value_meaning(values: &[(bool, f32)]) -> (Option<ValueMeaning>, (f32, f32)) {
-    let of_items = values.iter().filter(|(has_item, _)| *has_item).map(|(_, value)| *value).collect_vec();
-    let Some((low, high)) = of_items.iter().copied().minmax().into_option() else {
-        return ((!values.is_empty()).then_some(ValueMeaning::Amount), (0.0, 0.0));
+fn value_meaning(totals: &Totals) -> (Option<ValueMeaning>, (f32, f32)) {
+    let Some((low, high)) = totals.range() else {
+        return ((totals.with_values > 0).then_some(ValueMeaning::Amount), (0.0, 0.0));
     };
-    let share =
-        |test: &dyn Fn(f32) -> bool| of_items.iter().filter(|&&v| test(v)).count() as f32 / of_items.len() as f32;
-    let whole = share(&|value| value.fract() == 0.0) == 1.0;
-    let (ones, twos) = (share(&|value| value == 1.0), share(&|value| value == 2.0));
+    let whole = totals.whole_numbers == totals.values;
+    let [ones, twos] = [totals.ones, totals.twos].map(|count| count as f32 / totals.values as f32);
     let small = low >= -10.0 && high <= 10.0;
     let meaning = if whole && low >= -1.0 && high == 1.0 && low < high {
         ValueMeaning::Rating

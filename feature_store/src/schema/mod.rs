@@ -3,11 +3,10 @@
 //! [`Declared`] is stored: each field's kind, and whatever the user has set. [`Schema`] fills in the rest from the
 //! data, and each model keeps the one that it was trained with.
 
-mod declared;
 mod event_types;
 mod inferred;
 
-pub use declared::{
+pub use crate::declared::{
     Declared, EventTypeOverride, FieldDeclaration, GroupKind, Role, Scope, SpecialDate, ValueMeaning, Zone,
 };
 pub use event_types::EventType;

@@ -1,47 +1,9 @@
 //! A dataset's events, in order of arrival.
 
-use std::sync::Arc;
-
-use roaring::RoaringBitmap;
-
+use super::hidden::Hidden;
 use super::shared_vec::SharedVec;
-use crate::schema::Scope;
-use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, Time, TypeIx, UserIx};
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Event {
-    /// An event that was stored without a time has the newest time that arrived before it.
-    pub time: Time,
-    /// NaN where there is none.
-    pub value: f32,
-    pub kind: Option<TypeIx>,
-    pub user: Option<UserIx>,
-    pub item: Option<ItemIx>,
-    pub group: Option<GroupIx>,
-    pub context: Option<ContextIx>,
-}
-
-impl Event {
-    /// Marks an event read from storage that has no time.
-    pub(crate) const UNTIMED: Time = Time::MIN;
-    /// Holds the place of a deleted event.
-    pub(crate) const GAP: Self =
-        Self { time: Self::UNTIMED, value: f32::NAN, kind: None, user: None, item: None, group: None, context: None };
-
-    /// The row that holds this event's fields of `scope`.
-    #[inline]
-    pub fn row(&self, scope: Scope) -> Option<usize> {
-        match scope {
-            Scope::Event => self.context.map(Index::get),
-            Scope::User => self.user.map(Index::get),
-            Scope::Item => self.item.map(Index::get),
-        }
-    }
-
-    fn is_gap(&self) -> bool {
-        self.user.is_none() && self.item.is_none() && self.value.is_nan()
-    }
-}
+use super::{Event, Totals};
+use crate::{Duration, EventIx, GroupIx, Index, ItemIx, Time, UserIx};
 
 /// Links each event to the previous one of the same owner, so that appending is constant time, late events too.
 #[derive(Clone, Default)]
@@ -80,7 +42,9 @@ pub struct History {
     by_item: Chains,
     by_group: Chains,
     /// Deleted, or left out of a view.
-    hidden: Arc<RoaringBitmap>,
+    hidden: Hidden,
+    /// Of the events that are not hidden.
+    totals: Totals,
     untimed: usize,
     newest: Time,
 }
@@ -95,7 +59,7 @@ impl History {
     }
 
     pub fn len(&self) -> usize {
-        self.end() - self.hidden.len() as usize
+        self.totals.events
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,7 +89,7 @@ impl History {
 
     #[inline]
     fn is_visible(&self, index: EventIx) -> bool {
-        self.hidden.is_empty() || !self.hidden.contains(index.get() as u32)
+        !self.hidden.contains(index)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (EventIx, &Event)> {
@@ -152,30 +116,36 @@ impl History {
         self.by_group.newest_first(group.get())
     }
 
+    /// How many events with an item each type has. It may end before the last type.
+    pub(crate) fn of_types(&self) -> &[usize] {
+        &self.totals.of_types
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        if self.totals.has_range() { self.totals.clone() } else { self.iter().map(|(_, event)| event).collect() }
+    }
+
     pub(crate) fn hidden_since(&self, earlier: &Self) -> Vec<EventIx> {
-        if Arc::ptr_eq(&self.hidden, &earlier.hidden) {
-            return Vec::new();
-        }
-        (&*self.hidden - &*earlier.hidden).iter().map(|position| EventIx::new(position as usize)).collect()
+        self.hidden.since(&earlier.hidden).collect()
     }
 
     pub(crate) fn hide(&mut self, events: impl IntoIterator<Item = EventIx>) {
-        let mut events = events.into_iter().map(|index| index.get() as u32).peekable();
-        if events.peek().is_some() {
-            Arc::make_mut(&mut self.hidden).extend(events);
-        }
+        self.hidden.extend(events, |index| {
+            self.events.get(index.get()).into_iter().for_each(|event| self.totals.remove(event))
+        });
     }
 
     pub(crate) fn extend(&mut self, events: &[Event]) {
         let first = self.end();
-        self.hide((first..).zip(events).filter(|(_, event)| event.is_gap()).map(|(n, _)| EventIx::new(n)));
+        self.hidden
+            .extend((first..).zip(events).filter(|(_, event)| event.is_gap()).map(|(n, _)| EventIx::new(n)), drop);
         self.events.extend(events.iter().map(|&event| {
             self.newest = self.newest.max(event.time);
-            if event.time != Event::UNTIMED {
-                return event;
+            if !event.is_gap() {
+                self.totals.add(&event);
+                self.untimed += usize::from(event.time == Event::UNTIMED);
             }
-            self.untimed += usize::from(!event.is_gap());
-            Event { time: self.newest, ..event }
+            Event { time: if event.time == Event::UNTIMED { self.newest } else { event.time }, ..event }
         }));
         self.by_user.extend(first, events.iter().map(|event| event.user.map(Index::get)));
         self.by_item.extend(first, events.iter().map(|event| event.item.map(Index::get)));

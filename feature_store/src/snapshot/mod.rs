@@ -6,9 +6,13 @@
 mod columns;
 mod dictionary;
 mod entities;
+mod event;
+mod hidden;
 mod history;
+mod query;
 mod refunds;
 mod shared_vec;
+mod totals;
 mod what_if;
 
 use std::collections::BTreeMap;
@@ -18,11 +22,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use columns::{Column, Columns};
 pub use dictionary::Dictionary;
 pub use entities::Entities;
-pub use history::{Event, History};
+pub use event::Event;
+pub use history::History;
+pub use query::{Candidate, Query};
+pub(crate) use totals::Totals;
 
+use crate::declared::{Declared, Scope};
 use crate::records::{Documents, REQUEST_ID, Version};
-use crate::schema::{Declared, Scope};
-use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Query, Time, Token, TypeIx, UserIx};
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Time, Token, TypeIx, UserIx};
 
 /// Snapshots of one lineage differ only by the writes between them, so state derived from one can follow to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,17 +1,23 @@
 use std::sync::Arc;
 
 const CHUNK: usize = 1 << 10;
+/// The chunks in a shelf.
+const SHELF: usize = 1 << 7;
 
-/// A vector whose clones share their chunks, so that a clone is free and a write copies only the chunk it touches.
+type Shelf<T> = Arc<[Arc<[T]>]>;
+
+/// A vector whose clones share their chunks, so that a clone is free and a write copies only the chunk it touches, and
+/// the two short lists that lead to it.
 #[derive(Debug, Clone)]
 pub struct SharedVec<T> {
-    chunks: Arc<Vec<Arc<Vec<T>>>>,
+    /// Every chunk has its full length, and the last is padded.
+    shelves: Arc<Vec<Shelf<T>>>,
     len: usize,
 }
 
 impl<T> Default for SharedVec<T> {
     fn default() -> Self {
-        Self { chunks: Arc::default(), len: 0 }
+        Self { shelves: Arc::default(), len: 0 }
     }
 }
 
@@ -21,25 +27,38 @@ impl<T: Clone> SharedVec<T> {
     }
 
     #[inline]
+    fn chunk(&self, n: usize) -> Option<&Arc<[T]>> {
+        self.shelves.get(n / SHELF)?.get(n % SHELF)
+    }
+
+    fn chunk_mut(&mut self, n: usize) -> &mut [T] {
+        Arc::make_mut(&mut Arc::make_mut(&mut Arc::make_mut(&mut self.shelves)[n / SHELF])[n % SHELF])
+    }
+
+    #[inline]
     pub fn get(&self, position: usize) -> Option<&T> {
-        self.chunks.get(position / CHUNK)?.get(position % CHUNK)
+        if position < self.len { self.chunk(position / CHUNK)?.get(position % CHUNK) } else { None }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.chunks.iter().flat_map(|chunk| chunk.iter())
+        let chunks = self.shelves.iter().flat_map(|shelf| shelf.iter()).zip((0..self.len).step_by(CHUNK));
+        chunks.flat_map(|(chunk, first)| &chunk[..CHUNK.min(self.len - first)])
     }
 
     pub fn extend(&mut self, values: impl IntoIterator<Item = T>) {
         let mut values = values.into_iter().peekable();
-        while values.peek().is_some() {
-            let chunks = Arc::make_mut(&mut self.chunks);
-            if self.len.is_multiple_of(CHUNK) {
-                chunks.push(Arc::new(Vec::with_capacity(CHUNK)));
+        while let Some(next) = values.peek() {
+            let (n, filled) = (self.len / CHUNK, self.len % CHUNK);
+            if filled == 0 {
+                let shelves = Arc::make_mut(&mut self.shelves);
+                shelves.extend((n % SHELF == 0).then(|| vec![Arc::default(); SHELF].into()));
+                Arc::make_mut(&mut shelves[n / SHELF])[n % SHELF] = std::iter::repeat_n(next.clone(), CHUNK).collect();
             }
-            let open = Arc::make_mut(&mut chunks[self.len / CHUNK]);
-            let before = open.len();
-            open.extend(values.by_ref().take(CHUNK - before));
-            self.len += open.len() - before;
+            self.len += self.chunk_mut(n)[filled..]
+                .iter_mut()
+                .zip(&mut values)
+                .map(|(slot, value)| *slot = value)
+                .fold(0, |count, ()| count + 1);
         }
     }
 
@@ -51,7 +70,7 @@ impl<T: Clone> SharedVec<T> {
         if position >= self.len {
             self.extend(std::iter::repeat_n(T::default(), position + 1 - self.len));
         }
-        &mut Arc::make_mut(&mut Arc::make_mut(&mut self.chunks)[position / CHUNK])[position % CHUNK]
+        &mut self.chunk_mut(position / CHUNK)[position % CHUNK]
     }
 
     /// The positions at which this differs from an earlier clone. Shared chunks are skipped unread.
@@ -59,10 +78,37 @@ impl<T: Clone> SharedVec<T> {
     where
         T: PartialEq,
     {
-        let unshared = if Arc::ptr_eq(&self.chunks, &earlier.chunks) { 0 } else { self.chunks.len() };
+        let unshared = if Arc::ptr_eq(&self.shelves, &earlier.shelves) { 0 } else { self.len.div_ceil(CHUNK) };
         (0..unshared)
-            .filter(|&n| earlier.chunks.get(n).is_none_or(|old| !Arc::ptr_eq(old, &self.chunks[n])))
-            .flat_map(|n| n * CHUNK..n * CHUNK + self.chunks[n].len())
+            .filter(|&n| !self.chunk(n).zip(earlier.chunk(n)).is_some_and(|(new, old)| Arc::ptr_eq(new, old)))
+            .flat_map(|n| n * CHUNK..self.len.min((n + 1) * CHUNK))
             .filter(|&position| self.get(position) != earlier.get(position))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn it_and_its_clones_behave_as_plain_vectors() {
+        let (mut random, mut shared, mut plain) =
+            (Xoshiro256PlusPlus::seed_from_u64(0), SharedVec::default(), Vec::new());
+        for added in [0, 1, CHUNK - 1, CHUNK, 5, SHELF * CHUNK - 2 * CHUNK - 6, 0, 3 * CHUNK] {
+            let (earlier, was) = (shared.clone(), plain.clone());
+            let values: Vec<u32> = (0..added).map(|_| random.random()).collect();
+            shared.extend(values.clone());
+            plain.extend(values);
+            for position in [random.random_range(0..=plain.len()), plain.len()] {
+                plain.resize(plain.len().max(position + 1), 0);
+                (*shared.slot(position), plain[position]) = (7, 7);
+            }
+            assert!(shared.iter().eq(&plain) && earlier.iter().eq(&was));
+            assert!((0..plain.len() + 2).all(|n| shared.get(n) == plain.get(n)));
+            assert!(shared.changed_since(&earlier).eq((0..plain.len()).filter(|&n| plain.get(n) != was.get(n))));
+        }
     }
 }

@@ -4,8 +4,8 @@ use compact_str::CompactString;
 use rusqlite::types::ValueRef;
 
 use super::{Store, integer, params, record_from_json, record_to_json, to_json};
+use crate::declared::Declared;
 use crate::records::Edit;
-use crate::schema::Declared;
 use crate::{Record, Result, Side, Time};
 
 /// The kinds of mutation in the sequence.

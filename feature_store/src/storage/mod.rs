@@ -222,9 +222,9 @@ impl Store {
         rows: &'a [T],
         cells: impl Fn(&'a T) -> [ValueRef<'a>; N],
     ) -> Result<()> {
+        let Some(split) = rows.split_first() else { return Ok(()) };
         match self {
-            _ if rows.is_empty() => Ok(()),
-            Self::Sqlite(connection) => connection.insert_all(table, first, rows, cells),
+            Self::Sqlite(connection) => connection.insert_all(table, first, split, cells),
             Self::Postgres(connection) => connection.insert_all(table, first, rows.iter().map(cells)),
         }
     }

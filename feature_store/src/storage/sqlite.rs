@@ -170,10 +170,9 @@ impl Connection {
         &self,
         table: &str,
         first: usize,
-        rows: &'a [T],
+        (head, rest): (&'a T, &'a [T]),
         cells: impl Fn(&'a T) -> [ValueRef<'a>; N],
     ) -> Result<()> {
-        let Some((head, rest)) = rows.split_first() else { return Ok(()) };
         let bind = |statement: &mut Statement<'_>, at: usize, row: &'a T| {
             let mut present = (at..).zip(cells(row)).filter(|(_, cell)| !matches!(cell, ValueRef::Null));
             present.try_for_each(|(at, cell)| statement.raw_bind_parameter(at, cell))

@@ -5,7 +5,7 @@ use rand::RngExt;
 use rayon::prelude::*;
 
 use super::findings::Interval;
-use super::metrics::quantile;
+use crate::holdout::metrics::quantile;
 use crate::seed::random;
 
 const DRAWS: usize = 1_000;

@@ -4,14 +4,14 @@ use itertools::Itertools;
 use kindred_feature_store::{Error, Index, ItemIx, ItemSet, Query, Result, Snapshot, Token};
 use rayon::prelude::*;
 
-use super::Case;
 use super::findings::{Metrics, record};
-use super::metrics::{mean, quantile};
 use crate::algorithms::{Complements, Svd};
 use crate::attributes::{category_of, finest_category};
+use crate::entry::Entry as Algorithm;
+use crate::holdout::Case;
+use crate::holdout::metrics::{mean, quantile};
 use crate::maths::simd::{dot_product, normalise};
 use crate::maths::{Dense, Entry};
-use crate::registry::Entry as Algorithm;
 use crate::{Model, Settings, ThingKind, Training};
 
 /// Of a longer list, only the start is compared pair by pair.
@@ -43,7 +43,12 @@ fn helper(algorithm: &Algorithm, settings: Settings, training: &Training) -> Res
 
 fn with_cart(model: &Model, snapshot: &std::sync::Arc<Snapshot>, item: ItemIx, k: usize) -> Result<Vec<ItemIx>> {
     let query = Query { cart: vec![item], ..Query::default() };
-    let best = super::judging::scorer(model)?.retrieve(snapshot, &query, &model.eligible(snapshot, &query, None), k)?;
+    let best = crate::holdout::judging::scorer(model)?.retrieve(
+        snapshot,
+        &query,
+        &model.eligible(snapshot, &query, None),
+        k,
+    )?;
     Ok(best.into_iter().map(|scored| scored.item).collect())
 }
 

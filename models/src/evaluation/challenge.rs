@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use kindred_feature_store::{Index, Result};
 
-use super::{Cutting, Fit, Split, bootstrap, judging};
+use super::{Fit, bootstrap};
+use crate::holdout::{Cutting, Split, judging};
 use crate::{Model, Task, Training};
 
 /// With fewer events that the serving model has not seen, its recipe is trained again instead.

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use kindred_feature_store::features::Fact;
 use kindred_feature_store::{Index, ItemSet, Result, Snapshot};
+use rayon::prelude::*;
 use serde::Serialize;
 
-use super::metrics::quantile;
-use super::split::owner;
+use crate::holdout::metrics::quantile;
+use crate::holdout::owner;
 use crate::{Task, Training};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -69,12 +70,10 @@ impl Census {
     fn of(facts: &[Fact]) -> Self {
         let [user_events, item_events] = [USER, ITEM].map(|key| Spread::of(facts, key));
         let [users, items] = [&user_events, &item_events].map(|spread| spread.histogram.iter().sum::<usize>());
-        let interactions = facts
-            .iter()
-            .filter_map(|fact| Some((USER(fact)? as u64) << 32 | ITEM(fact)? as u64))
-            .sorted_unstable()
-            .dedup()
-            .count();
+        let mut pairs: Vec<u64> =
+            facts.par_iter().filter_map(|fact| Some((USER(fact)? as u64) << 32 | ITEM(fact)? as u64)).collect();
+        pairs.par_sort_unstable();
+        let interactions = pairs.into_iter().dedup().count();
         let sparsity = if interactions == 0 { 0.0 } else { 1.0 - interactions as f64 / (users as f64 * items as f64) };
         Self { users, items, events: facts.len(), interactions, sparsity, user_events, item_events }
     }

@@ -2,30 +2,24 @@
 
 mod baseline;
 mod bootstrap;
-mod cases;
 mod catalogue;
 mod challenge;
 mod checks;
 mod control;
 mod diagnosis;
 mod findings;
-pub(crate) mod judging;
-pub(crate) mod metrics;
 mod relevance;
 mod round;
 mod slices;
-mod split;
 mod stress;
 mod study;
 
-pub use cases::{Answer, Case};
+pub use crate::holdout::{Answer, Case, Split};
 pub use challenge::{Champion, challenge};
 pub use checks::{DataCheck, MinCounts};
 pub use findings::{Evaluation, Interval, Sample};
 use kindred_feature_store::Result;
 pub use relevance::Threshold;
-pub use split::Split;
-pub(crate) use split::{Cutting, Holdout, owner};
 pub use study::{Contender, Control, Fit, Propensity, Study, Truth};
 
 use crate::{Model, Serving, Settings, Task, Training, registry};

@@ -5,9 +5,9 @@ use kindred_feature_store::schema::ValueMeaning;
 use kindred_feature_store::{Error, Index, ItemIx, Query, Result, Snapshot};
 
 use super::findings::{Metrics, record};
-use super::metrics::{discount, mean};
-use super::{Answer, Case};
 use crate::Training;
+use crate::holdout::metrics::{discount, mean};
+use crate::holdout::{Answer, Case};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Threshold {

@@ -8,10 +8,11 @@ use strum::IntoEnumIterator;
 
 use super::catalogue::Catalogue;
 use super::findings::{Metrics, Sample, Slice, Standing, record};
-use super::metrics::{Hits, Metric, auc, mean};
 use super::relevance::{self, Threshold};
 use super::slices::{Part, Slicer};
-use super::{Case, Study, bootstrap, judging};
+use super::{Study, bootstrap};
+use crate::holdout::metrics::{Hits, Metric, auc, mean};
+use crate::holdout::{Case, judging};
 use crate::seed::random;
 use crate::{Estimate, Model, Training};
 

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Error, Index, ItemIx, Result, Value};
 
-use super::Case;
 use super::findings::Slice;
-use super::metrics::quantile;
+use crate::holdout::Case;
+use crate::holdout::metrics::quantile;
 use crate::{Training, attributes};
 
 /// A dimension shows its largest slices only.
@@ -23,12 +23,8 @@ pub(super) struct Attribute {
 
 impl Attribute {
     pub fn parse(text: &str, whole: &Training) -> Result<Self> {
-        let (scope, name) = match text.split_once('.') {
-            Some(("user", name)) => (Scope::User, name),
-            Some(("item", name)) => (Scope::Item, name),
-            Some(("context", name)) => (Scope::Event, name),
-            _ => return Err(Error::invalid("slices", format!("{text:?} is not user.NAME, item.NAME or context.NAME"))),
-        };
+        let unknown = || Error::invalid("slices", format!("{text:?} is not user.NAME, item.NAME or context.NAME"));
+        let (scope, name) = Scope::of_field(text).ok_or_else(unknown)?;
         Ok(Self {
             label: text.into(),
             scope,
@@ -167,8 +163,8 @@ impl Slicer<'_> {
     /// `score` gives a model's figure for a part, unless the part has nothing to judge.
     pub fn slices(self, models: usize, score: impl Fn(usize, &Part) -> Option<f64>) -> Vec<Slice> {
         let slice = |(dimension, value, parts): (String, String, Vec<Part>)| {
-            let scores =
-                (0..models).map(|model| super::metrics::mean(parts.iter().filter_map(|part| score(model, part))));
+            let scores = (0..models)
+                .map(|model| crate::holdout::metrics::mean(parts.iter().filter_map(|part| score(model, part))));
             Some(Slice {
                 dimension,
                 value,

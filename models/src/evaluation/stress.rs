@@ -8,11 +8,12 @@ use kindred_feature_store::{Error, Event, Index, ItemIx, Result, Side, Snapshot}
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
+use super::Fit;
 use super::catalogue::event_counts;
 use super::findings::Stress;
-use super::metrics::mean;
-use super::split::owner;
-use super::{Case, Fit, judging};
+use crate::holdout::metrics::mean;
+use crate::holdout::owner;
+use crate::holdout::{Case, judging};
 use crate::seed::{Random, random};
 use crate::{Model, Task, Training};
 

@@ -11,12 +11,10 @@ use kindred_feature_store::{Error, ItemSet, Result, Snapshot};
 use super::findings::{Slice, Standing};
 use super::round::Round;
 use super::slices::{self, Attribute, Slicer};
-use super::{
-    Case, Cutting, DataCheck, Evaluation, Holdout, MinCounts, Split, Threshold, baseline, bootstrap, control,
-    diagnosis, judging, metrics, relevance, stress,
-};
+use super::{DataCheck, Evaluation, MinCounts, Threshold, baseline, bootstrap, control, diagnosis, relevance, stress};
 use crate::algorithms::Random;
-use crate::registry::Entry;
+use crate::entry::Entry;
+use crate::holdout::{Case, Cutting, Holdout, Split, judging, metrics};
 use crate::{Model, Progress, Settings, Task, Training, attributes};
 
 /// The most queries that a split asks. More are thinned evenly.
@@ -233,7 +231,7 @@ impl<'a> Study<'a> {
         let run = || {
             let whole = Training::new(snapshot, None, None, self.whole.progress.part(1.0, 1.0))?;
             let split =
-                if self.task == Task::Ranking { crate::algorithms::Shape::of(&whole)?.split() } else { Split::Time };
+                if self.task == Task::Ranking { crate::holdout::Shape::of(&whole)?.split() } else { Split::Time };
             self.brief(&self.field(
                 Cutting::new(split, self.seed, QUERIES).cut(&whole, self.task)?,
                 &self.contenders[..1],

@@ -162,6 +162,14 @@ impl Dense {
         sums.into_iter().map(|sum| sum as f32).collect()
     }
 
+    /// Takes each column's mean from it.
+    pub fn centre(&mut self) {
+        let means: Vec<f32> = self.column_sums().into_iter().map(|sum| sum / self.rows() as f32).collect();
+        self.values_mut()
+            .chunks_mut(means.len())
+            .for_each(|row| row.iter_mut().zip(&means).for_each(|(value, mean)| *value -= mean));
+    }
+
     /// The sum of the rows that `weights` name, each times its weight.
     pub fn weighted_sum(&self, weights: &[super::Entry]) -> Vec<f32> {
         let mut sum = vec![0.0; self.width()];

@@ -111,6 +111,12 @@ impl System<'_> {
     }
 }
 
+/// How far rows moved as a share of their length, given what [`solve`] returned for each block.
+pub fn movement(blocks: Vec<(f32, f32)>) -> f32 {
+    let (moved, size) = blocks.into_iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
+    (moved / size).sqrt()
+}
+
 kernel! {
     /// Improves the rows in `block`, which are those of `matrix` from `first` on. Returns the squared length of their
     /// movement, and of the rows.

@@ -16,6 +16,12 @@ pub(crate) use memory::check_memory;
 pub(crate) use packed::Packed;
 pub(crate) use sparse::{Entry, Sparse};
 
+/// The chance that has these log odds.
+#[inline(always)]
+pub(crate) fn logistic(log_odds: f32) -> f32 {
+    1.0 / (1.0 + (-log_odds).exp())
+}
+
 /// For a type that derives serde's traits with `remote = "Self"`: refuses a stored one that is not `is_whole`.
 macro_rules! checked_when_read {
     ($type:ident) => {

@@ -104,6 +104,10 @@ pub fn prefetch(row: &[f32]) {
     let _ = row;
 }
 
+pub fn length(vector: &[f32]) -> f32 {
+    vector.iter().map(|value| value * value).sum::<f32>().sqrt()
+}
+
 /// Scales a vector to a length of one, unless it has none.
 pub fn normalise(vector: &mut [f32]) {
     let length = vector.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt().max(1e-30);

@@ -1,18 +1,18 @@
 //! Scores that are the dot product of a request's vector with an item's.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use super::search::{Search, Searcher};
-use super::{Embeddings, Following, Overlay};
+use super::{Following, Overlay};
 use crate::interactions::Trained;
 use crate::maths::Dense;
 use crate::maths::simd::dot_product;
-use crate::{Opinion, Progress, Retrieval, Scorer, Serving};
+use crate::{Embeddings, Opinion, Progress, Retrieval, Scorer, Serving};
 
 /// The users on whom a search's speed and recall are tried.
 const PROBES: usize = 200;
@@ -92,12 +92,14 @@ pub(crate) struct FactorScorer<E> {
     /// The vectors of items that are newer than the model. One that has none is empty.
     late: Following<Vec<f32>>,
     searcher: Searcher,
+    /// Worked out when similar items are first asked for.
+    pub(super) item_units: OnceLock<Vec<f32>>,
 }
 
 impl<E: Embedder> FactorScorer<E> {
     pub fn serving(embedder: E) -> Serving {
         let searcher = Searcher::new(&embedder.factors().items);
-        Serving::Scorer(Box::new(Self { embedder, searcher, late: Following::default() }))
+        Serving::Scorer(Box::new(Self { embedder, searcher, late: Following::default(), item_units: OnceLock::new() }))
     }
 
     /// `None` is a vector of zeros.

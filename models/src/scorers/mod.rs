@@ -10,7 +10,5 @@ mod weights;
 
 pub(crate) use factors::{Embedder, FactorScorer, Factors};
 pub(crate) use following::{Following, Overlay};
-pub use similarity::{Embeddings, Thing, ThingKind};
 pub(crate) use votes::{VoteScorer, Voting};
-pub(crate) use weights::best_of;
-pub(crate) use weights::{Spreading, WeightScorer, popularity};
+pub(crate) use weights::{Spreading, WeightScorer, best_of, popularity};

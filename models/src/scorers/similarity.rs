@@ -2,60 +2,50 @@
 
 use std::borrow::Cow;
 
-use kindred_feature_store::{Error, Index, ItemIx, Query, Result, Snapshot, UserIx};
+use kindred_feature_store::{Error, Index, ItemIx, Query, Result, Snapshot, TopK, UserIx};
+
+use rayon::prelude::*;
 
 use super::{Embedder, FactorScorer};
-use crate::maths::simd::dot_product;
+use crate::maths::Dense;
+use crate::maths::simd::{self, dot_product, kernel};
+use crate::{Embeddings, Thing, ThingKind};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "snake_case")]
-pub enum ThingKind {
-    Item,
-    User,
-    /// An attribute's value, such as `item.tags=anova`.
-    Feature,
+/// The things that one thread compares at a time.
+const PART: usize = 8_192;
+
+/// What scales a taste to a length of one.
+fn unit(taste: &[f32]) -> f32 {
+    1.0 / simd::length(taste).max(1e-20)
 }
 
-/// Something that has a vector: its kind, and its position among those of that kind.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Thing(pub ThingKind, pub usize);
-
-pub trait Embeddings: Send + Sync {
-    /// The names of the features, by position.
-    fn feature_names(&self) -> &[String];
-
-    /// The whole vector, in which a user's and an item's dot product is their score. `None` where there is none.
-    fn vector(&self, snapshot: &Snapshot, thing: Thing) -> Result<Option<Cow<'_, [f32]>>>;
-
-    /// The length of a vector without its padding, and how many of its leading entries describe taste.
-    fn dimensions(&self) -> (usize, usize);
-
-    fn count(&self, snapshot: &Snapshot, kind: ThingKind) -> usize {
-        match kind {
-            ThingKind::Item => snapshot.items.ids.len(),
-            ThingKind::User => snapshot.users.ids.len(),
-            ThingKind::Feature => self.feature_names().len(),
+kernel! {
+    fn products<'a>(simd, vector: &'a [f32], rows: &'a Dense, among: std::ops::Range<usize>) -> Vec<f32> {
+        let mut products = vec![0.0; among.len()];
+        for (product, row) in products.iter_mut().zip(among) {
+            *product = simd::dot(simd, vector, rows.row(row));
         }
+        products
+    }
+}
+
+impl<E: Embedder> FactorScorer<E> {
+    fn has_taste(&self, vector: &[f32]) -> bool {
+        let factors = self.embedder.factors();
+        *vector != *factors.typical && vector[..factors.latent].iter().any(|value| *value != 0.0)
     }
 
-    /// The `k` things of one kind that are nearest to a weighted sum of others, which are themselves left out.
-    ///
-    /// Nearness is the cosine of tastes. From items to users or the reverse, it is the model's score.
-    fn nearest(
-        &self,
-        snapshot: &Snapshot,
-        sum: &[(Thing, f32)],
-        kind: ThingKind,
-        is_allowed: &(dyn Fn(usize) -> bool + Sync),
-        k: usize,
-    ) -> Result<Vec<(usize, f32)>> {
-        let latent = self.dimensions().1;
-        let crosses =
-            |(Thing(from, _), _): &(Thing, f32)| *from != kind && ![*from, kind].contains(&ThingKind::Feature);
-        let by_score = sum.iter().all(crosses);
-        let unit =
-            |vector: &[f32]| 1.0 / vector[..latent].iter().map(|value| value * value).sum::<f32>().sqrt().max(1e-20);
-        let mut wanted = Vec::new();
+    /// The [`unit`] of each item that training knew. NaN for one without a taste.
+    fn item_units(&self) -> &[f32] {
+        let (items, latent) = (&self.embedder.factors().items, self.embedder.factors().latent);
+        let of_row = |row: &[f32]| if self.has_taste(row) { unit(&row[..latent]) } else { f32::NAN };
+        self.item_units.get_or_init(|| items.values().chunks(items.width()).map(of_row).collect())
+    }
+
+    /// Of the whole vectors if `by_score`, and otherwise of the tastes' directions.
+    fn weighted_sum(&self, snapshot: &Snapshot, sum: &[(Thing, f32)], by_score: bool) -> Result<Vec<f32>> {
+        let (factors, latent) = (self.embedder.factors(), self.embedder.factors().latent);
+        let mut wanted = vec![0.0; factors.items.width()];
         for &(thing, weight) in sum {
             let lacking = || {
                 Error::Precondition(format!(
@@ -64,25 +54,14 @@ pub trait Embeddings: Send + Sync {
                 ))
             };
             let vector = self.vector(snapshot, thing)?.ok_or_else(lacking)?;
-            let (weight, used) = if by_score { (weight, vector.len()) } else { (weight * unit(&vector), latent) };
-            wanted.resize(vector.len(), 0.0);
-            wanted.iter_mut().zip(&vector[..used]).for_each(|(sum, value)| *sum += weight * value);
+            let (weight, used) =
+                if by_score { (weight, &vector[..]) } else { (weight * unit(&vector[..latent]), &vector[..latent]) };
+            wanted.iter_mut().zip(used).for_each(|(sum, value)| *sum += weight * value);
         }
-        let mut found = Vec::new();
-        let scale = if by_score || wanted.is_empty() { 1.0 } else { unit(&wanted) };
-        let is_other = |position| sum.iter().all(|(thing, _)| *thing != Thing(kind, position));
-        for position in (0..self.count(snapshot, kind))
-            .filter(|&position| is_allowed(position) && is_other(position) && !sum.is_empty())
-        {
-            if let Some(vector) = self.vector(snapshot, Thing(kind, position))? {
-                found.push((
-                    position,
-                    dot_product(&wanted, &vector) * if by_score { 1.0 } else { scale * unit(&vector) },
-                ));
-            }
+        if !by_score {
+            simd::normalise(&mut wanted);
         }
-        Ok(itertools::Itertools::k_smallest_by(found.into_iter(), k, |a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)))
-            .collect())
+        Ok(wanted)
     }
 }
 
@@ -101,10 +80,43 @@ impl<E: Embedder> Embeddings for FactorScorer<E> {
                 self.embedder.features().and_then(|(_, vectors)| vectors.get(position)).map(Cow::Borrowed)
             }
         };
-        let factors = self.embedder.factors();
-        Ok(vector.filter(|vector| {
-            **vector != *factors.typical && vector[..factors.latent].iter().any(|value| *value != 0.0)
-        }))
+        Ok(vector.filter(|vector| self.has_taste(vector)))
+    }
+
+    fn nearest(
+        &self,
+        snapshot: &Snapshot,
+        sum: &[(Thing, f32)],
+        kind: ThingKind,
+        is_allowed: &(dyn Fn(usize) -> bool + Sync),
+        k: usize,
+    ) -> Result<Vec<(usize, f32)>> {
+        let by_score =
+            sum.iter().all(|(Thing(from, _), _)| *from != kind && ![*from, kind].contains(&ThingKind::Feature));
+        let (wanted, count) = (self.weighted_sum(snapshot, sum, by_score)?, self.count(snapshot, kind));
+        let (factors, units) = (self.embedder.factors(), if kind == ThingKind::Item { self.item_units() } else { &[] });
+        let is_offered =
+            |position| is_allowed(position) && sum.iter().all(|(thing, _)| *thing != Thing(kind, position));
+        let of_part = |first: usize| {
+            let (mut best, end) = (TopK::new(k), count.min(first + PART));
+            let stored = first..units.len().clamp(first, end);
+            for (position, product) in stored.clone().zip(products(&wanted, &factors.items, stored.clone())) {
+                let score = product * if by_score { units[position].signum() } else { units[position] };
+                if score >= best.floor() && is_offered(position) {
+                    best.offer(ItemIx::new(position), score);
+                }
+            }
+            for position in (stored.end..end).filter(|&position| is_offered(position)) {
+                if let Some(vector) = self.vector(snapshot, Thing(kind, position))? {
+                    let scale = if by_score { 1.0 } else { unit(&vector[..factors.latent]) };
+                    best.offer(ItemIx::new(position), scale * dot_product(&wanted, &vector));
+                }
+            }
+            Ok(best.into_sorted())
+        };
+        let parts: Vec<_> = (0..count).into_par_iter().step_by(PART).map(of_part).collect::<Result<_>>()?;
+        let best = TopK::of(k, parts.into_iter().flatten().map(|one| (one.item, one.score)));
+        Ok(best.into_iter().map(|one| (one.item.get(), one.score)).collect())
     }
 
     fn dimensions(&self) -> (usize, usize) {

@@ -20,7 +20,7 @@ use crate::interactions::{Cell, Interactions};
 use crate::maths::simd::{self, kernel, normalise};
 use crate::maths::{Dense, Entry, eigen};
 use crate::seed::random;
-use crate::{Model, ThingKind, Training, registry};
+use crate::{Model, ThingKind, Training, entry};
 
 const DIMENSIONS: usize = 12;
 const SAMPLED_ITEMS: usize = 8_000;
@@ -46,11 +46,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 fn standardise(matrix: &mut Dense, scale: bool) {
     let (rows, width) = (matrix.rows() as f32, matrix.width());
-    let means = matrix.column_sums().into_iter().map(|sum| sum / rows).collect_vec();
-    matrix
-        .values_mut()
-        .chunks_mut(width)
-        .for_each(|row| row.iter_mut().zip(&means).for_each(|(value, mean)| *value -= mean));
+    matrix.centre();
     if scale {
         let gram = matrix.gram();
         let spreads = (0..width).map(|n| (gram.row(n)[n] / rows).sqrt().max(1e-6)).collect_vec();
@@ -150,7 +146,7 @@ impl Clusters<'_> {
         }
         // Small steps keep the broad kinds of items, where ranking wants each item's nearest few.
         let settings = json!({"factors": 32, "iterations": 8, "learning_rate": 0.05, "exponent": 0.75, "negatives": 5, "seed": self.seed});
-        let fit = || fitted(&registry::Entry::of::<Item2Vec>(), settings, training, 0.5);
+        let fit = || fitted(&entry::Entry::of::<Item2Vec>(), settings, training, 0.5);
         let own = self.model.is_none().then(fit).transpose()?;
         let items =
             vectors(self.model.or(own.as_ref()).ok_or_else(|| no_members("a cluster"))?, snapshot, ThingKind::Item)?;

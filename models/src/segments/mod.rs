@@ -11,8 +11,8 @@ use kindred_feature_store::{Error, Index, ItemIx, Result, Side, Snapshot};
 pub use parts::Parts;
 pub use topics::Topics;
 
+use crate::entry::Entry;
 use crate::maths::Dense;
-use crate::registry::Entry;
 use crate::{Model, Scorer, Settings, Thing, ThingKind, Training};
 
 /// The most segments, topics or components.

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{MOST, Noun, Segmentation, fitted, no_members, of_parts, portrait, vectors};
 use crate::algorithm::check_range;
 use crate::algorithms::Nmf;
-use crate::registry::Entry;
+use crate::entry::Entry;
 use crate::{Model, ThingKind, Training};
 
 pub struct Parts<'a> {

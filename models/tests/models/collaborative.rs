@@ -2,7 +2,7 @@
 
 use kindred_feature_store::records::EventRecord;
 use kindred_feature_store::{Candidate, Index, Query, Side};
-use kindred_models::registry::{ALGORITHMS, find};
+use kindred_models::registry::{self, find};
 use kindred_models::{Retrieval, Thing, ThingKind};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ fn collaborative() -> impl Iterator<Item = &'static kindred_models::registry::En
     let others = |entry: &kindred_models::registry::Entry| {
         entry.capabilities.explains || entry.capabilities.selective || entry.name == "segment"
     };
-    ALGORITHMS.iter().filter(move |entry| entry.capabilities.personal && !others(entry))
+    registry::all().filter(move |entry| entry.capabilities.personal && !others(entry))
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn vectors_find_similar_things_and_analogies() {
     );
     let snapshot = data.snapshot();
     let drink = |id| Thing(ThingKind::Item, snapshot.items.find(id).unwrap().get());
-    for entry in ALGORITHMS.iter().filter(|entry| entry.capabilities.embeds && data.fit_if_able(entry).is_some()) {
+    for entry in registry::all().filter(|entry| entry.capabilities.embeds && data.fit_if_able(entry).is_some()) {
         let model = data.fit(entry, json!({"factors": 8}));
         let nearest = |sum: &[(Thing, f32)], kind| {
             scorer(&model).embeddings().unwrap().nearest(&snapshot, sum, kind, &|_| true, 1).unwrap()[0].0
@@ -222,7 +222,7 @@ fn shortcuts_in_a_large_catalogue_find_what_a_plain_scan_does() {
     let given = kindred_models::GivenFactors { users, items: (0..ITEMS).map(|n| vector(format!("i{n}"))).collect() };
     let (snapshot, progress) = (planted.snapshot(), kindred_models::Progress::default());
     let training = kindred_models::Training::new(snapshot.clone(), None, None, progress.clone()).unwrap();
-    let model = given.model(&Default::default(), &training, &mut Default::default()).unwrap().load().unwrap();
+    let model = registry::load(&given.model(&Default::default(), &training, &mut Default::default()).unwrap()).unwrap();
     let recall = |step: usize| {
         let eligible: ItemSet = (0..ITEMS).step_by(step).map(ItemIx::new).collect();
         let found = (0..50).map(|user| {

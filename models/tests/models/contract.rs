@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use kindred_feature_store::features::Measure;
 use kindred_feature_store::{Candidate, Error, ItemSet, Query, Side};
-use kindred_models::registry::{ALGORITHMS, Entry};
+use kindred_models::registry::{self, Entry};
 use kindred_models::{Bounds, Model, Progress, Report, Serving, Settings, Training};
 use serde_json::json;
 
@@ -16,14 +16,13 @@ static RANKERS: LazyLock<Vec<(&Entry, Model)>> =
 
 /// Those that never pad their lists are held to their own planted answers, in `baskets`. `outcomes` needs impressions.
 fn rankers() -> impl Iterator<Item = &'static Entry> {
-    ALGORITHMS
-        .iter()
+    registry::all()
         .filter(|entry| entry.capabilities.ranks && !entry.capabilities.selective && entry.name != "outcomes")
 }
 
 #[test]
 fn settings_are_documented_and_unknown_ones_refused() {
-    for entry in ALGORITHMS {
+    for entry in registry::all() {
         let refusal = entry.check(json!({"no_such_key": 1}).as_object().unwrap()).unwrap_err();
         assert!(refusal.to_string().contains("no_such_key"), "{}: {refusal}", entry.name);
         let settings = entry.settings();
@@ -103,7 +102,7 @@ fn later_users_and_items_are_cold_and_not_errors() {
 
 #[test]
 fn the_same_seed_gives_the_same_model_on_any_number_of_threads() {
-    for entry in ALGORITHMS {
+    for entry in registry::all() {
         let [one, three] = [1, 3].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let data = match entry.name {
@@ -124,7 +123,7 @@ fn tiny_datasets_give_finite_answers() {
     for events in [vec![event("u", "i0", Some(3.0))], one_user, one_item] {
         let data = Planted::of(events);
         let (snapshot, query) = (data.snapshot(), data.asker("u"));
-        for entry in ALGORITHMS {
+        for entry in registry::all() {
             let Some(model) = data.fit_if_able(entry) else { continue };
             let answers = match model.serving {
                 Serving::Scorer(scorer) => scorer
@@ -150,9 +149,9 @@ fn tiny_datasets_give_finite_answers() {
 #[test]
 fn predictors_find_the_planted_value_within_ordered_intervals() {
     let snapshot = GENRE_DATA.snapshot();
-    for entry in ALGORITHMS.iter().filter(|entry| entry.capabilities.predicts) {
+    for entry in registry::all().filter(|entry| entry.capabilities.predicts) {
         let training = Training::new(snapshot.clone(), Some(Measure::Value), None, Progress::default()).unwrap();
-        let model = entry.fit(&Settings::new(), &training, &mut Report::default()).unwrap().load().unwrap();
+        let model = registry::load(&entry.fit(&Settings::new(), &training, &mut Report::default()).unwrap()).unwrap();
         let Serving::Predictor(predictor) = model.serving else { panic!("{} does not predict", entry.name) };
         for (n, user) in (0..GENRES).flat_map(|n| [(n, format!("u{n}")), (n, "stranger".into())]) {
             let query = Query {
@@ -174,7 +173,7 @@ fn predictors_find_the_planted_value_within_ordered_intervals() {
 
 #[test]
 fn iterative_training_can_be_cancelled() {
-    for entry in ALGORITHMS.iter().filter(|entry| entry.settings().iter().any(|setting| setting.key == "iterations")) {
+    for entry in registry::all().filter(|entry| entry.settings().iter().any(|setting| setting.key == "iterations")) {
         let training = GENRE_DATA.training();
         training.progress.cancel();
         assert_eq!(

@@ -8,7 +8,7 @@ use kindred_feature_store::{Duration, Snapshot, Value};
 use kindred_models::evaluation::{
     Contender, Control, Evaluation, MinCounts, Propensity, Split, Study, Threshold, Truth,
 };
-use kindred_models::registry::{ALGORITHMS, find};
+use kindred_models::registry::{self, find};
 use kindred_models::{Progress, Report, Settings, Task, Training, tuning};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
@@ -74,7 +74,7 @@ fn shop(shuffled: bool) -> Planted {
 #[test]
 fn with_items_shuffled_no_model_beats_popular_under_any_split() {
     let (shuffled, real) = (shop(true), shop(false));
-    let rivals = ALGORITHMS.iter().filter(|entry| {
+    let rivals = registry::all().filter(|entry| {
         entry.capabilities.ranks && !["segment", "random", "popular", "outcomes"].contains(&entry.name)
     });
     let names = ["popular"].into_iter().chain(rivals.map(|entry| entry.name)).collect_vec();
@@ -195,7 +195,7 @@ fn auto_says_what_it_chose_and_is_as_good_as_its_best_source() {
             event(&format!("u{}", n / 20), &format!("i{}", GENRES * (noise(n) % 100) + n / 20 % GENRES), None)
         }));
     let (stored, report) = data.try_fit(find("auto").unwrap(), json!({})).unwrap();
-    let (model, notes) = (stored.load().unwrap(), report.notes.concat());
+    let (model, notes) = (registry::load(&stored).unwrap(), report.notes.concat());
     assert!(notes.contains("NDCG@10 alone, on a user-time split: ") && notes.contains("Chose `"), "{notes}");
     assert!((0..40).map(|n| data.share_of_genre(&model, &data.asker(&format!("u{n}")), n)).sum::<f64>() > 38.0);
     // One tree of one split cannot match a source.

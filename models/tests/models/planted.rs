@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use kindred_feature_store::records::{Edit, EntityRecord, EventRecord};
 use kindred_feature_store::{Dataset, Duration, ItemIx, Query, Record, Side, Snapshot, Time, Value};
-use kindred_models::registry::Entry;
+use kindred_models::registry::{self, Entry};
 use kindred_models::{Model, Progress, Report, Scorer, Serving, StoredModel, Training};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -87,7 +87,7 @@ impl Planted {
     /// `None` if the data lacks a column or an attribute that the algorithm needs.
     pub fn fit_if_able(&self, entry: &Entry) -> Option<Model> {
         match self.try_fit(entry, serde_json::json!({})) {
-            Ok((stored, _)) => Some(stored.load().unwrap()),
+            Ok((stored, _)) => Some(registry::load(&stored).unwrap()),
             Err(error)
                 if ["`group` column", "`title`", "no attribute", "`type` column"]
                     .iter()
@@ -122,7 +122,7 @@ impl Planted {
     /// By way of its stored bytes.
     pub fn fit(&self, entry: &Entry, settings: serde_json::Value) -> Model {
         let bytes = self.try_fit(entry, settings).unwrap().0.to_bytes().unwrap();
-        StoredModel::from_bytes(&bytes).unwrap().load().unwrap()
+        registry::load(&StoredModel::from_bytes(&bytes).unwrap()).unwrap()
     }
 
     pub fn asker(&self, user: &str) -> Query {

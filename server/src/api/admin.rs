@@ -1,7 +1,7 @@
 use std::io::Write;
 
 use kindred_feature_store::{Result, limits};
-use kindred_models::StoredModel;
+use kindred_models::registry;
 use kindred_proto::v1;
 use kindred_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Streaming};
@@ -70,7 +70,7 @@ impl AdminService for Api {
             hosted.flush_log()?;
             hosted.unpin(&r.items)?;
             let [users, items, events] =
-                hosted.dataset.erase(r.users, r.items, StoredModel::scrub)?.map(|count| count as u32);
+                hosted.dataset.erase(r.users, r.items, registry::scrub)?.map(|count| count as u32);
             Ok(v1::EraseResponse { users, items, events })
         })
         .await

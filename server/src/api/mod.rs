@@ -72,8 +72,7 @@ impl Api {
         work: impl FnOnce(&Access) -> Result<T> + Send + 'static,
     ) -> Result<T, Status> {
         let access = self.access.clone();
-        let done = tokio::task::spawn_blocking(move || work(&access)).await;
-        done.map_err(|error| Status::internal(error.to_string()))?.map_err(status)
+        crate::host::blocking(move || work(&access)).await.map_err(status)
     }
 
     /// Works in its turn. A call that proves slow, as when it loads a model, lets the next one start.

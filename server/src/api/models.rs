@@ -292,9 +292,7 @@ impl ModelService for Api {
     }
 
     async fn list_algorithms(&self, _: Request<v1::ListAlgorithmsRequest>) -> Reply<v1::ListAlgorithmsResponse> {
-        Ok(Response::new(v1::ListAlgorithmsResponse {
-            algorithms: registry::ALGORITHMS.iter().map(algorithm_message).collect(),
-        }))
+        Ok(Response::new(v1::ListAlgorithmsResponse { algorithms: registry::all().map(algorithm_message).collect() }))
     }
 
     type ExportTrainingRowsStream = Replies<v1::ExportTrainingRowsResponse>;

@@ -227,7 +227,7 @@ pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn algorithms() -> String {
-    let lines = registry::ALGORITHMS.iter().map(|entry| format!("  {:<12} {}\n", entry.name, entry.summary));
+    let lines = registry::all().map(|entry| format!("  {:<12} {}\n", entry.name, entry.summary));
     format!(
         "Algorithms:\n{}\nExample: kindred train prices --algorithm value --set horizon=60d",
         lines.collect::<String>()

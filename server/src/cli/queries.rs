@@ -169,10 +169,7 @@ impl QueryReader {
             format,
             &[Field::Query, Field::User, Field::Item, Field::Group, Field::Time, Field::History, Field::Cart],
         )?;
-        let kind = |column: usize| match (self.kind(sheet.layout.name(column)), sheet.kind(column)) {
-            (Some(Kind::Category), Some(Kind::List)) => Kind::List,
-            (stored, suggested) => stored.or(suggested).unwrap_or(Kind::Category),
-        };
+        let kind = |column| sheet.kind_given(column, self.kind(sheet.layout.name(column))).unwrap_or(Kind::Category);
         let mut queries = Vec::with_capacity(sheet.rows);
         sheet.for_each_chunk(|chunk| {
             let cells = Cells::new(&sheet, chunk, &self.zone);

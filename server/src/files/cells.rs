@@ -152,6 +152,14 @@ impl Sheet {
         self.profiles[column].kind(self.layout.name(column))
     }
 
+    /// The same for a field that may have a kind already, which it keeps unless a category turns out to be a list.
+    pub fn kind_given(&self, column: usize, stored: Option<Kind>) -> Option<Kind> {
+        match (stored, self.kind(column)) {
+            (Some(Kind::Category), Some(Kind::List)) => Some(Kind::List),
+            (stored, suggested) => stored.or(suggested),
+        }
+    }
+
     fn ambiguous(&self, column: usize, cause: String) -> Error {
         Error::invalid(format!("{}, column {:?}", self.name, self.layout.headers[column]), cause)
     }

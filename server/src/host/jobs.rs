@@ -7,12 +7,12 @@ use std::time::Instant;
 
 use kindred_feature_store::records::{JobId, JobRecord, JobState};
 use kindred_feature_store::{Duration, Error, NewModel, Result};
-use kindred_models::{GivenFactors, Progress, Report, StoredModel};
+use kindred_models::{GivenFactors, Progress, Report, registry};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::{Card, Host, Hosted, Lifetime, Promotion, Recipe};
+use super::{Card, Host, Hosted, Lifetime, Promotion, Recipe, blocking};
 
 const QUEUED_JOBS: usize = 100;
 
@@ -68,10 +68,6 @@ impl Jobs {
         self.is_stopping.store(true, Ordering::Relaxed);
         self.running.lock().values().for_each(|job| job.cancel());
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Storage(error.to_string()))?
 }
 
 /// Says that the job is alive, until it is cancelled, or proves to have ended or been taken over elsewhere.
@@ -191,7 +187,7 @@ fn train(
     }?;
     job.progress.report("storing", 0.98)?;
     // Loaded from its stored form, which proves that form whole before it replaces the model that serves.
-    let (model, bytes) = rayon::join(|| stored.load(), || stored.to_bytes());
+    let (model, bytes) = rayon::join(|| registry::load(&stored), || stored.to_bytes());
     let (model, snapshot) = (model?, &training.snapshot);
     drop(stored);
     if lifetime == Lifetime::Server {
@@ -200,7 +196,7 @@ fn train(
     report.figures.insert("seconds".into(), started.elapsed().as_secs_f64());
     let card = Card { recipe, task: model.task(), report, events_end: snapshot.history.end() }.to_json()?;
     job.progress.check()?;
-    let new = NewModel { card, bytes: bytes?, serves, sequence: snapshot.sequence, scrub: StoredModel::scrub };
+    let new = NewModel { card, bytes: bytes?, serves, sequence: snapshot.sequence, scrub: registry::scrub };
     let record = hosted.dataset.complete_job(record, new)?;
     if let Some(version) = record.version.filter(|_| lifetime == Lifetime::Server) {
         hosted.adopt(snapshot.epoch, &record.model, version, model)?;

@@ -76,13 +76,13 @@ impl Hosted {
         if dropped > 0 {
             tracing::error!(dataset = self.name, dropped, "replies came faster than they could be logged");
         }
-        let is_due = now - *when > Duration::MINUTE;
+        let (replies, is_due) = (Arc::new(replies), now - *when > Duration::MINUTE);
         if (!replies.is_empty() || (is_due && self.dataset.last_reply()? > 0))
             && let Err(error) = self.dataset.log_replies(replies.clone())
         {
             // They wait for the store to come back.
             let queue = &mut self.log.queue.lock().0;
-            queue.splice(0..0, replies);
+            queue.splice(0..0, Arc::unwrap_or_clone(replies));
             queue.truncate(QUEUED);
             return Err(error);
         }

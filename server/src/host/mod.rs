@@ -26,7 +26,7 @@ pub use models::{Models, Served};
 use parking_lot::{Mutex, RwLock};
 pub use recipe::{Card, Recipe};
 pub use upkeep::Faults;
-pub use workers::Workers;
+pub use workers::{Workers, blocking};
 
 const DEFAULT_DATASET: &str = "default";
 const NAME_BYTES: usize = 64;

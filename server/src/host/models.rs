@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use itertools::Itertools;
 use kindred_feature_store::records::{ModelRecord, Version};
 use kindred_feature_store::{Error, Result, Snapshot};
-use kindred_models::{Model, Progress, StoredModel, Task, Training, evaluation};
+use kindred_models::{Model, Progress, StoredModel, Task, Training, evaluation, registry};
 use parking_lot::{Mutex, RwLock};
 
 use super::Hosted;
@@ -95,8 +95,8 @@ impl Hosted {
         let slot = known.unwrap_or_else(|| self.slot(snapshot, name, version));
         let loaded = slot.get_or_init(|| {
             let named = |cause| format!("version {} of model {name:?}: {cause}", version.0);
-            let model =
-                StoredModel::from_bytes(&self.dataset.model_bytes(name, version)?).and_then(|stored| stored.load());
+            let model = StoredModel::from_bytes(&self.dataset.model_bytes(name, version)?)
+                .and_then(|stored| registry::load(&stored));
             let model = model.map_err(|error| match error {
                 Error::Precondition(cause) => Error::Precondition(named(cause)),
                 other => Error::Damaged(named(other.to_string())),

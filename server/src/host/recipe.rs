@@ -76,7 +76,8 @@ impl Recipe {
 
     /// A model that is ready to answer about `snapshot`.
     pub fn ready(&self, snapshot: Arc<Snapshot>, replies: &Arc<[Reply]>, progress: Progress) -> Result<Model> {
-        let model = self.fit(&self.training(snapshot.clone(), replies, progress)?, &mut Report::default())?.load()?;
+        let model =
+            registry::load(&self.fit(&self.training(snapshot.clone(), replies, progress)?, &mut Report::default())?)?;
         model.prepare(&snapshot).map(|()| model)
     }
 
@@ -97,7 +98,6 @@ pub struct Card {
     pub task: Task,
     pub report: Report,
     /// One past the index of the last event that it was trained on.
-    #[serde(default)]
     pub events_end: usize,
 }
 

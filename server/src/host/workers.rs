@@ -37,8 +37,7 @@ impl Workers {
         let _guard = CancelOnDrop(progress);
         let turn = self.turn.clone().acquire_owned().await.map_err(|_| Error::Cancelled)?;
         let pool = self.pool.get_or_init(|| background_pool("train", self.lifetime).map(Arc::new)).clone()?;
-        let done = tokio::task::spawn_blocking(move || (pool.install(work), turn).0).await;
-        done.map_err(|error| Error::Storage(format!("the work stopped unexpectedly: {error}")))?
+        blocking(move || (pool.install(work), turn).0).await
     }
 
     /// Runs work at once, on a thread that gives way, as do those that it starts. Blocks.
@@ -52,6 +51,12 @@ impl Workers {
         });
         done.map_err(|_| Error::Storage("the work stopped unexpectedly".into()))?
     }
+}
+
+/// Runs work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Error::Storage(format!("the work stopped unexpectedly: {error}")))?
 }
 
 pub(super) fn background_pool(purpose: &'static str, lifetime: Lifetime) -> Result<rayon::ThreadPool> {

@@ -118,10 +118,7 @@ fn further_columns(sheet: &Sheet, declared: &Declared, scope: Scope) -> Vec<Furt
     let further = |column: usize| {
         let header = sheet.layout.name(column);
         let name = declared.spelling(scope, header).unwrap_or(header).to_owned();
-        let kind = match (declared.kind(scope, &name), sheet.kind(column)) {
-            (Some(Kind::Category), Some(Kind::List)) => Kind::List,
-            (stored, suggested) => stored.or(suggested)?,
-        };
+        let kind = sheet.kind_given(column, declared.kind(scope, &name))?;
         Some(Further { column, name, kind })
     };
     sheet.layout.others().filter_map(further).collect()

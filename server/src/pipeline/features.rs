@@ -1,4 +1,4 @@
-use kindred_feature_store::features::{Entity, FeatureSet, Lens, Measure, Plan, Selection, Survey, Tallies};
+use kindred_feature_store::features::{Entity, FeatureSet, Lens, LiveTallies, Measure, Plan, Selection, Survey};
 use kindred_feature_store::{Candidate, Error, Result, Snapshot, widen};
 use kindred_proto::v1::{GetFeaturesRequest, GetFeaturesResponse};
 
@@ -17,27 +17,29 @@ pub fn features(access: &Access, request: GetFeaturesRequest) -> Result<GetFeatu
     if user.is_none() && item.is_none() {
         return Err(Error::invalid("item", "give a user, an item or both"));
     }
-    let set = match wire::given(&request.model) {
-        Some(name) => match hosted.model(&current, name, 0)?.model.features() {
-            Some(features) => features.plan().set.clone(),
-            None => return Err(Error::Precondition(format!("model: {name:?} has no features"))),
-        },
-        None => derived(&current)?,
-    };
     let asker = Asker { user: request.user, context: request.context, time: request.time, ..Asker::default() };
-    let mut query = Asked::new(&current, asker)?.query;
-    let tallies = Tallies::current(Plan::new(set).into(), super::as_of(current, request.as_of)?)?;
-    query.time = query.time.or(tallies.default_time());
-
-    let row = tallies.reader(&query)?.rows(&[Candidate { item, ..Candidate::default() }]);
-    let named = tallies.plan().features.iter().zip(row).filter(|(_, value)| !value.is_nan());
-    let wide = |entity| tallies.reader(&query).map(|reader| reader.wide_row(entity, item));
-    Ok(GetFeaturesResponse {
-        item: wide(Entity::Item)?,
-        user: wide(Entity::User)?,
-        pair: wide(Entity::Pair)?,
-        row: named.map(|(feature, value)| (feature.name.clone(), widen(value))).collect(),
-    })
+    let (query, snapshot) = (Asked::new(&current, asker)?.query, super::as_of(current.clone(), request.as_of)?);
+    let (served, unstored);
+    let tallies = match wire::given(&request.model) {
+        Some(name) => {
+            served = hosted.model(&current, name, 0)?;
+            served.model.features().ok_or_else(|| Error::Precondition(format!("model: {name:?} has no features")))?
+        }
+        None => {
+            unstored = LiveTallies::new(Plan::new(derived(&current)?));
+            unstored.prepare(&snapshot).map(|()| &unstored)?
+        }
+    };
+    tallies.read(&snapshot, &query, |reader| {
+        let row = reader.rows(&[Candidate { item, ..Candidate::default() }]);
+        let named = tallies.plan().features.iter().zip(row).filter(|(_, value)| !value.is_nan());
+        Ok(GetFeaturesResponse {
+            item: reader.wide_row(Entity::Item, item)?,
+            user: reader.wide_row(Entity::User, item)?,
+            pair: reader.wide_row(Entity::Pair, item)?,
+            row: named.map(|(feature, value)| (feature.name.clone(), widen(value))).collect(),
+        })
+    })?
 }
 
 /// The features of a ranking or, in a dataset where no event has an item, of a value.

@@ -27,7 +27,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::host::{Faults, Grant, Host};
+use crate::host::{Faults, Grant, Host, blocking};
 use crate::{api, console, messages, metrics};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
@@ -66,18 +66,18 @@ async fn scrape(guard: Arc<Guard>, request: Request) -> Result<Response, Status>
             );
         }
         let in_flight = guard.most_in_flight - guard.places.available_permits();
-        metrics::render(metrics::Readings { in_flight, jobs: guard.host.jobs.count(), model_ages })
+        Ok(metrics::render(metrics::Readings { in_flight, jobs: guard.host.jobs.count(), model_ages }))
     };
-    let text = tokio::task::spawn_blocking(read).await.map_err(|error| Status::internal(error.to_string()))?;
+    let text = blocking(read).await.map_err(api::status)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
 }
 
 /// Runs one round of a host's upkeep off the async threads.
 async fn round(host: &Arc<Host>, mut faults: Faults, work: fn(&Arc<Host>, &mut Faults)) -> Faults {
     let host = host.clone();
-    let done = tokio::task::spawn_blocking(move || {
+    let done = blocking(move || {
         work(&host, &mut faults);
-        faults
+        Ok(faults)
     });
     done.await.unwrap_or_default()
 }

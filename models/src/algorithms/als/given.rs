@@ -49,7 +49,7 @@ impl GivenFactors {
             );
             if known == 0 { Err(Error::invalid(side, "none is in the dataset")) } else { Ok(table) }
         }
-        let (config, snapshot) = (crate::registry::configure::<Als>(settings)?, &training.snapshot);
+        let (config, snapshot) = (crate::entry::configure::<Als>(settings)?, &training.snapshot);
         let columns = self.items.first().map_or(0, |(_, vector)| vector.len());
         check_range("the length of the first item's vector", columns, 1..=4_096)?;
         if config.feedback == Feedback::Explicit {
@@ -67,7 +67,7 @@ impl GivenFactors {
         Ok(StoredModel {
             algorithm: Als::NAME.into(),
             schema: training.schema.clone(),
-            fitted: crate::model::encode(Vec::new(), &fitted)?,
+            fitted: crate::stored::encode(Vec::new(), &fitted)?,
         })
     }
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
-use crate::maths::least_squares::{Observation, Shared, System, solve};
+use crate::maths::least_squares::{Observation, Shared, System, movement, solve};
 use crate::maths::{Dense, Sparse, check_memory, eigen};
 use crate::scorers::{Embedder, FactorScorer, Factors};
 use crate::{Capabilities, Report, Serving, Training};
@@ -173,8 +173,7 @@ impl Als {
                 .map(|(first, block)| problem.solve(other, TRAINING_STEPS, matrix, first, block))
                 .collect(),
         };
-        let (moved, size) = movements.into_iter().fold((0.0, 0.0), |sum, block| (sum.0 + block.0, sum.1 + block.1));
-        Ok((moved / size).sqrt())
+        Ok(movement(movements))
     }
 }
 

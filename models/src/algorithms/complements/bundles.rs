@@ -3,25 +3,15 @@
 use itertools::Itertools;
 use kindred_feature_store::{Index, ItemIx};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::rules::Baskets;
+use crate::Bundle;
 use crate::maths::{Entry, Sparse};
 
 const BUNDLES: usize = 5_000;
 const LARGEST: usize = 4;
 /// An item joins a bundle if this share of the bundle's baskets has it, and that is twice its usual share.
 const CONFIDENCE: f32 = 0.4;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Bundle {
-    pub items: Vec<ItemIx>,
-    /// The baskets that had all the items, and the households that those came from.
-    pub baskets: u32,
-    pub households: u32,
-    /// How many times as often that was as if the items were chosen independently.
-    pub lift: f32,
-}
 
 /// Grows the strongest pairs of `rules` while another item usually comes with them. Best first.
 pub(super) fn find(

@@ -6,7 +6,6 @@
 mod bundles;
 mod rules;
 
-pub use bundles::Bundle;
 use itertools::Itertools;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Index, ItemIx, Query, Result, Snapshot, Token};
@@ -20,7 +19,7 @@ use crate::attributes::{self, category_of};
 use crate::maths::{Entry, Sparse};
 use crate::scorers::{VoteScorer, Voting};
 use crate::sequences::{Run, Sequences};
-use crate::{Capabilities, Report, Serving, Training};
+use crate::{Bundle, Capabilities, Report, Serving, Training};
 
 /// A larger basket is a stock order, in which nothing goes with anything.
 const LARGEST_BASKET: usize = 200;

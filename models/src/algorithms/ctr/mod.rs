@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
-use crate::maths::least_squares::{Observation, Shared, System, solve};
+use crate::maths::least_squares::{Observation, Shared, System, movement, solve};
 use crate::maths::{Dense, Sparse, check_memory};
 use crate::scorers::{Embedder, FactorScorer, Factors};
 use crate::vocabulary::{Vocabulary, attribute_of, stop_words};
@@ -84,8 +84,7 @@ fn system<'a>(fixed: &'a Dense, gram: &'a Dense, alpha: f32, steps: usize) -> Sy
 
 /// Returns how far the rows moved, as a share of their length.
 fn solve_all(system: System<'_>, matrix: &Sparse, rows: &mut Dense) -> f32 {
-    let movements: Vec<_> = rows.blocks_mut().map(|(first, block)| solve(system, matrix, first, block)).collect();
-    (movements.iter().map(|block| block.0).sum::<f32>() / movements.iter().map(|block| block.1).sum::<f32>()).sqrt()
+    movement(rows.blocks_mut().map(|(first, block)| solve(system, matrix, first, block)).collect())
 }
 
 impl Algorithm for Ctr {

@@ -123,10 +123,7 @@ impl Algorithm for Item2Vec {
             itertools::izip!(row, inputs.row(word), outputs.row(word))
                 .for_each(|(sum, input, output)| *sum = input + output);
         });
-        let mean = sums.column_sums().into_iter().map(|sum| sum / sums.rows() as f32).collect_vec();
-        sums.values_mut()
-            .par_chunks_mut(mean.len())
-            .for_each(|row| row.iter_mut().zip(&mean).for_each(|(value, mean)| *value -= mean));
+        sums.centre();
         let vectors = Dense::from_rows(items, self.factors + 1, |item, row| {
             if let Some(sum) = sums.get(words[item] as usize) {
                 row[..self.factors].copy_from_slice(&sum[..self.factors]);

@@ -216,8 +216,7 @@ impl Algorithm for Fm {
     const SUMMARY: &'static str =
         "A factorisation machine over user, item, attributes and context, for rankings or values.";
     const CAPABILITIES: Capabilities = Capabilities { contextual: true, predicts: true, ..Hybrid::CAPABILITIES };
-    const TUNED: Ladders =
-        &[("regularization", &[0.001, 0.01, 0.1]), ("factors", &[32.0, 128.0]), ("learning_rate", &[0.02, 0.1])];
+    const TUNED: Ladders = Hybrid::TUNED;
     type Fitted = Fitted;
 
     fn check(&self) -> Result<()> {
@@ -226,7 +225,7 @@ impl Algorithm for Fm {
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<Fitted> {
         let uses = self.0.uses(true, &training.snapshot)?;
-        if super::asks_for_values(training)?.is_some() {
+        if training.asks_for_values()?.is_some() {
             return Ok(Fitted::Values(
                 Values::fit(&self.0.trainer(Goal::Squared, true), uses, training, report)?.into(),
             ));

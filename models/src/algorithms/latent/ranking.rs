@@ -128,7 +128,7 @@ impl Ranking {
             let Some(vector) = stored.or_else(|| self.described_item(snapshot, &item.into()).map(Cow::Owned)) else {
                 continue;
             };
-            let length = vector[..taste.len()].iter().map(|value| value * value).sum::<f32>().sqrt();
+            let length = crate::maths::simd::length(&vector[..taste.len()]);
             let step = self.taste * amount / (whole * length).max(1e-12);
             taste.iter_mut().zip(&*vector).for_each(|(taste, value)| *taste += step * value);
         }

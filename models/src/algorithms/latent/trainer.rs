@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::examples::Examples;
 use super::table::{Parts, Rates, Table};
 use crate::maths::Dense;
+use crate::maths::logistic;
 use crate::maths::simd::{self, Simd, kernel};
 use crate::seed::{Random, random};
 use crate::{Progress, Report};
@@ -264,10 +265,6 @@ impl Taken {
     }
 }
 
-fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + (-x).exp())
-}
-
 kernel! {
     /// Returns a measure of the loss, and the two tables of features.
     fn descend<'a>(simd, work: Work<'a>) -> (f32, Table, Table) {
@@ -311,11 +308,11 @@ kernel! {
                     continue;
                 }
                 gain = pair.amount * match goal {
-                    Goal::Bpr => SMOOTH_GAIN * sigmoid(-lead),
-                    Goal::Logistic => SMOOTH_GAIN * sigmoid(-(bias + score) * pair.amount.signum()),
+                    Goal::Bpr => SMOOTH_GAIN * logistic(-lead),
+                    Goal::Logistic => SMOOTH_GAIN * logistic(-(bias + score) * pair.amount.signum()),
                     _ => *rank_weight,
                 };
-                rival = Some((candidate, if goal == Goal::Logistic { -SMOOTH_GAIN * pair.amount.abs() * sigmoid(bias + rival_score) } else { -gain }));
+                rival = Some((candidate, if goal == Goal::Logistic { -SMOOTH_GAIN * pair.amount.abs() * logistic(bias + rival_score) } else { -gain }));
                 break;
             }
             if gain == 0.0 {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Outcomes;
 use crate::Training;
+use crate::maths::logistic;
 use crate::trees::{Boosting, Examples, Goal, Matrix, Trees};
 
 const CALIBRATION_SHARE: f64 = 0.2;
@@ -39,10 +40,6 @@ fn platt(raw: &[f32], labels: &[f32]) -> [f32; 2] {
         (slope, shift) = (slope - step[0] / length, shift - step[1] / length);
     }
     [slope as f32, shift as f32]
-}
-
-pub(super) fn logistic(log_odds: f32) -> f32 {
-    1.0 / (1.0 + (-log_odds).exp())
 }
 
 impl Estimator {

@@ -7,7 +7,7 @@ mod estimator;
 
 use std::sync::Arc;
 
-use estimator::{Estimator, logistic};
+use estimator::Estimator;
 use itertools::Itertools;
 use kindred_feature_store::features::{Direct, Entity, Fact, FeatureSet, LiveTallies, Plan, Span, Statistic, Survey};
 use kindred_feature_store::{
@@ -16,8 +16,9 @@ use kindred_feature_store::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ranker::{derive_features, without_fields};
 use crate::algorithm::{Algorithm, check_iterations, check_range};
+use crate::exclusion::{derive_features, without_fields};
+use crate::maths::logistic;
 use crate::replay::{query_of, sweep};
 use crate::trees::Goal;
 use crate::{Capabilities, Explanation, Opinion, Report, Scorer, Serving, Task, Training, feedback};
@@ -89,7 +90,7 @@ fn showings(
     facts: &[Fact],
 ) -> Vec<(Time, Showing)> {
     let logged = feedback::answered(training, facts).into_iter().map(|one| {
-        let cut = one.facts.iter().map(Fact::time).fold(one.reply.time, Time::min);
+        let cut = one.cut();
         (
             cut,
             Showing {

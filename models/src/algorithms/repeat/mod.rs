@@ -232,7 +232,7 @@ impl Voting for Fitted {
             (Order::Likelihood, Some((trees, shift))) => {
                 let odds =
                     trees.predict(self.market.rows(query.user, &past, &habits, today, setting).as_flattened())?;
-                odds.into_iter().map(|odds| 1.0 / (1.0 + (-odds - shift).exp())).collect()
+                odds.into_iter().map(|odds| crate::maths::logistic(odds + shift)).collect()
             }
         };
         let in_basket: foldhash::HashSet<_> =

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kindred_feature_store::features::Feature;
-use kindred_feature_store::{Candidate, Error, History, ItemSet, Query, Result, Scored, Snapshot};
+use kindred_feature_store::{Candidate, History, ItemSet, Query, Result, Scored, Snapshot};
 
-use crate::registry::{self, Entry};
+use crate::algorithms;
+use crate::entry::Entry;
 use crate::{Model, Opinion, Report, Scorer, Settings, StoredModel, Training};
 
 /// Below this place, all ranks are alike.
@@ -27,20 +28,17 @@ impl Source {
     }
 
     pub(super) fn named(name: &str, seed: u64) -> Result<Self> {
-        let able =
-            || registry::ALGORITHMS.iter().filter(|entry| entry.capabilities.ranks && !entry.capabilities.explains);
-        let unknown = || {
-            Error::invalid("sources", format!("{name:?} is not one of {}", able().map(|entry| entry.name).join(", ")))
-        };
-        Ok(Self {
-            algorithm: able().find(|entry| entry.name == name).ok_or_else(unknown)?,
-            settings: Self::seeded(seed),
-        })
+        Ok(Self { algorithm: find(name)?, settings: Self::seeded(seed) })
     }
 
     pub fn fit(&self, training: &Training) -> Result<StoredModel> {
         self.algorithm.fit(&self.settings, &Training { target: None, ..training.clone() }, &mut Report::default())
     }
+}
+
+pub(super) fn find(name: &str) -> Result<&'static Entry> {
+    let able = algorithms::ALL.iter().filter(|entry| entry.capabilities.ranks && !entry.capabilities.explains);
+    Entry::find(able, "sources", name)
 }
 
 pub(super) fn fit(sources: &[Source], training: &Training) -> Result<Vec<StoredModel>> {
@@ -84,7 +82,7 @@ pub(super) struct Opinions<'a> {
 
 impl Sources {
     pub fn load(stored: &[StoredModel]) -> Result<Self> {
-        stored.iter().map(StoredModel::load).collect::<Result<_>>().map(Self)
+        stored.iter().map(|one| find(&one.algorithm)?.load(one)).collect::<Result<_>>().map(Self)
     }
 
     pub fn scorers(&self) -> impl Iterator<Item = &dyn Scorer> {

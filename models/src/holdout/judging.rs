@@ -12,7 +12,7 @@ use crate::{Estimate, Model, Progress, Retrieval, Scorer, Serving};
 
 const BATCH: usize = 32;
 
-pub(super) fn scorer(model: &Model) -> Result<&dyn Scorer> {
+pub(crate) fn scorer(model: &Model) -> Result<&dyn Scorer> {
     model.scorer().ok_or_else(|| Error::invalid("against", "a model of values cannot be compared with one that ranks"))
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn lists(
 }
 
 /// Each case's estimate, with its true value.
-pub(super) fn estimates(
+pub(crate) fn estimates(
     model: &Model,
     snapshot: &Arc<Snapshot>,
     cases: &[Case],

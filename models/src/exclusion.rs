@@ -8,24 +8,13 @@ use kindred_feature_store::{Error, Result};
 
 use crate::Training;
 
-fn field(name: &str) -> Option<(Scope, &str)> {
-    let (owner, name) = name.split_once('.')?;
-    Some((
-        [("context", Scope::Event), ("user", Scope::User), ("item", Scope::Item)]
-            .into_iter()
-            .find(|(own, _)| *own == owner)?
-            .1,
-        name,
-    ))
-}
-
 /// The same data, in which the fields that `exclude` names are ignored by the trees and by their sources alike.
 pub(crate) fn without_fields(training: &Training, exclude: &[String]) -> Result<Training> {
     if exclude.is_empty() {
         return Ok(training.clone());
     }
     let mut view = training.snapshot.without([]);
-    for (scope, name) in exclude.iter().filter_map(|name| field(name)) {
+    for (scope, name) in exclude.iter().filter_map(|name| Scope::of_field(name)) {
         Arc::make_mut(&mut view.declared).set_role(scope, name, Role::Ignored);
     }
     training.on(view)
@@ -39,8 +28,9 @@ pub(crate) fn derive_features(
     exclude: &[String],
 ) -> Result<FeatureSet> {
     let mut set = FeatureSet::derive(lens, selection, survey);
-    let is_field =
-        |name| field(name).is_some_and(|(scope, name)| lens.snapshot.declared.spelling(scope, name).is_some());
+    let is_field = |name| {
+        Scope::of_field(name).is_some_and(|(scope, name)| lens.snapshot.declared.spelling(scope, name).is_some())
+    };
     if let Some(name) = exclude
         .iter()
         .find(|name| !is_field(name) && set.aggregates.iter().all(|aggregate| aggregate.to_string() != **name))

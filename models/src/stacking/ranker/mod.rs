@@ -3,7 +3,6 @@
 //! LambdaMART (Burges, "From RankNet to LambdaRank to LambdaMART", 2010) on NDCG. The number of trees is found on
 //! held-out requests, and the trees are then grown again on all of them. Cost: rows x features x trees.
 
-mod exclusion;
 mod in_time;
 mod logged;
 mod per_user;
@@ -14,7 +13,6 @@ mod stack;
 
 use std::sync::Arc;
 
-pub(super) use exclusion::{derive_features, without_fields};
 use itertools::Itertools;
 use kindred_feature_store::features::{Feature, FeatureSet, LiveTallies, Plan, Statistic};
 use kindred_feature_store::records::Erased;
@@ -26,10 +24,14 @@ pub(crate) use sources::Source;
 use sources::{Lean, Opinions, Sources};
 
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
+use crate::entry::Entry;
+use crate::exclusion::without_fields;
 use crate::trees::Trees;
 use crate::{
     Capabilities, Explanation, Opinion, Progress, Report, Scorer, Serving, StoredModel, Training, TrainingRows,
 };
+
+pub(crate) static RANKER: Entry = Entry::of::<Ranker>();
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -119,7 +121,7 @@ impl Algorithm for Ranker {
     }
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
-        fitted.sources.iter_mut().try_for_each(|source| source.forget(erased))
+        fitted.sources.iter_mut().try_for_each(|source| sources::find(&source.algorithm)?.forget(source, erased))
     }
 
     fn serve(Fitted { features, trees, lean, candidates, sources }: Fitted) -> Result<Serving> {

@@ -1,3 +1,5 @@
+//! The stored part of a schema.
+
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
@@ -14,6 +16,18 @@ pub enum Scope {
     Event,
     User,
     Item,
+}
+
+impl Scope {
+    /// Reads a field's name as requests write it: `user.NAME`, `item.NAME` or `context.NAME`.
+    pub fn of_field(text: &str) -> Option<(Self, &str)> {
+        match text.split_once('.')? {
+            ("user", name) => Some((Self::User, name)),
+            ("item", name) => Some((Self::Item, name)),
+            ("context", name) => Some((Self::Event, name)),
+            _ => None,
+        }
+    }
 }
 
 impl From<crate::Side> for Scope {

@@ -144,13 +144,14 @@ impl Ranker {
                  their share of past events in the request's context."
             ));
         } else {
-            let features = replayed.features();
+            let (features, started) = (replayed.features(), std::time::Instant::now());
             let (grown, _) = boosting.fit(
                 &Matrix::new(replayed.examples(|_| true), &features)?,
                 None,
                 &training.progress.part(0.7, 1.0),
             )?;
             report.figure("trees", grown.rounds() as f64);
+            report.figure("seconds_for_trees", started.elapsed().as_secs_f64());
             report.importance = grown.importance(&features);
             trees = Some(grown).filter(|_| !report.importance.is_empty());
         }

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use kindred_feature_store::schema::{GroupKind, Scope};
 use kindred_feature_store::{Error, Result};
 
-use crate::algorithms::ranker::Source;
-use crate::algorithms::{Als, Complements, Content, Ease, Hybrid, Item2Vec, Knn, Repeat, SessionKnn, Shape};
-use crate::evaluation::{Cutting, Split};
-use crate::registry::Entry;
+use crate::algorithms::{Als, Complements, Content, Ease, Hybrid, Item2Vec, Knn, Repeat, SessionKnn};
+use crate::entry::Entry;
+use crate::holdout::{Cutting, Shape, Split};
+use crate::stacking::ranker::Source;
 use crate::tuning::{Trial, Validation};
 use crate::{Report, Task, Training};
 

@@ -10,9 +10,9 @@ use rand::seq::SliceRandom;
 
 use super::sources::{self, COLUMNS, Lean, Opinions, Source};
 use super::{Ranker, Replay, in_time, per_user};
-use crate::algorithms::Shape;
-use crate::evaluation::Answer;
-use crate::evaluation::metrics::{Hits, Metric, mean};
+use crate::holdout::Answer;
+use crate::holdout::Shape;
+use crate::holdout::metrics::{Hits, Metric, mean};
 use crate::seed::Random;
 use crate::trees::{Examples, Trees};
 use crate::{Report, RowOrigin, Task, Training, TrainingRows};
@@ -140,7 +140,7 @@ impl Replayed {
         let (selection, shape) = (training.selection(Task::Ranking), Shape::of(training)?);
         let (lens, facts) = training.facts(&selection)?;
         let survey = Survey::of(&lens, &facts);
-        let plan = Arc::new(Plan::new(super::derive_features(&lens, &selection, &survey, &config.exclude)?));
+        let plan = Arc::new(Plan::new(crate::exclusion::derive_features(&lens, &selection, &survey, &config.exclude)?));
         let suits_time = shape.follows_time
             || sources.is_empty()
             || (training.schema.timed && training.replies.len() >= REPLIES_TO_FOLLOW);

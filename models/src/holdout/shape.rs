@@ -3,7 +3,7 @@
 use kindred_feature_store::schema::{GroupKind, Scope, ValueMeaning};
 use kindred_feature_store::{Index, ItemSet, Result};
 
-use crate::evaluation::Split;
+use super::Split;
 use crate::{Task, Training};
 
 /// With this many described items that have no event, ranking newcomers is part of the job.

@@ -11,7 +11,7 @@ use super::Ranker;
 use super::requests::Sampling;
 use super::rows::{Lesson, List, NEGATIVES};
 use super::sources::{self, Source, Sources};
-use crate::algorithms::Shape;
+use crate::holdout::Shape;
 use crate::replay::{Occasions, sweep};
 use crate::{RowOrigin, Training, feedback};
 

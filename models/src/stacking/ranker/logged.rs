@@ -33,10 +33,8 @@ pub(super) fn lists(
         .collect_vec();
     let (taken, attention, snapshot) =
         (&taken[taken.len().saturating_sub(wanted)..], Attention::fit(answered), &training.snapshot);
-    // An event may be dated before its reply, by a clock that is behind.
-    let cut = |one: &Answered<'_>| one.facts.iter().map(Fact::time).fold(one.reply.time, Time::min);
     let requests =
-        taken.iter().enumerate().map(|(n, one)| (cut(one), (n, *one))).sorted_by_key(|(cut, _)| *cut).collect_vec();
+        taken.iter().enumerate().map(|(n, one)| (one.cut(), (n, *one))).sorted_by_key(|(cut, _)| *cut).collect_vec();
     let visited = sweep(plan, training, facts, &requests, &training.progress, |tallies, cut, &(n, one)| {
         let query = one.query(snapshot);
         let cut_off = Query { until: Some(cut), ..query.clone() };

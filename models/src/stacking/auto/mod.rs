@@ -4,23 +4,22 @@ mod audition;
 
 use audition::Audition;
 use itertools::Itertools;
-use kindred_feature_store::features::{Lens, Measure, Selection};
 use kindred_feature_store::records::Erased;
-use kindred_feature_store::schema::ValueMeaning;
 use kindred_feature_store::{Duration, Result, Token};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ranker::{Source, without_fields};
-use super::{Ranker, Shape, Value};
+use super::ranker::{RANKER, Ranker, Source};
 use crate::algorithm::Algorithm;
-use crate::model::encode;
-use crate::registry::{Entry, configure};
-use crate::{Capabilities, Report, Serving, Settings, StoredModel, Task, Training, TrainingRows, tuning};
+use crate::algorithms::Value;
+use crate::entry::{Entry, configure};
+use crate::exclusion::without_fields;
+use crate::holdout::Shape;
+use crate::stored::encode;
+use crate::{Capabilities, Report, Serving, Settings, StoredModel, Training, TrainingRows, tuning};
 
 const EVENTS_TO_TRY_ON: usize = 2_000_000;
 
-static RANKER: Entry = Entry::of::<Ranker>();
 static VALUE: Entry = Entry::of::<Value>();
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -39,27 +38,8 @@ impl Default for Auto {
     }
 }
 
-/// Why the job is to predict values, unless it is to rank.
-pub(crate) fn asks_for_values(training: &Training) -> Result<Option<&'static str>> {
-    if let Some(target) = &training.target {
-        return Ok((*target != Measure::Weight).then_some("a target was named"));
-    }
-    let count = |selection: Selection| -> Result<(usize, usize)> {
-        let lens = Lens::new(&training.snapshot, &training.schema, &selection)?;
-        let facts = training.snapshot.history.iter().filter_map(|(index, _)| lens.fact(index));
-        Ok(facts.fold((0, 0), |(all, asked), fact| {
-            (all + 1, asked + usize::from(fact.event.user.is_some() || fact.event.group.is_some()))
-        }))
-    };
-    let ((with_items, with_askers), (with_values, _)) =
-        (count(training.selection(Task::Ranking))?, count(training.selection(Task::Value))?);
-    Ok(if with_items == 0 && with_values > 0 {
-        Some("the events have values and no items")
-    } else if with_askers == 0 && with_values == with_items && training.schema.value == Some(ValueMeaning::Amount) {
-        Some("the events are items' amounts, with no user or group that chose them")
-    } else {
-        None
-    })
+fn algorithm_of(chosen: &StoredModel) -> Result<&'static Entry> {
+    Entry::find([&RANKER, &VALUE].into_iter(), "algorithm", &chosen.algorithm)
 }
 
 /// Whole users or groups with about [`EVENTS_TO_TRY_ON`] in all, so that the budget tries as much on any amount of data.
@@ -70,7 +50,7 @@ fn sample_of_owners(training: &Training, report: &mut Report) -> Result<Training
         return Ok(training.clone());
     }
     let is_left_out = |owner: usize| Token(0).with(Token(owner as u64)).0 as f64 > share * u64::MAX as f64;
-    let others = history.iter().filter(|(_, event)| crate::evaluation::owner(event).is_some_and(is_left_out));
+    let others = history.iter().filter(|(_, event)| crate::holdout::owner(event).is_some_and(is_left_out));
     let sample = training.on(training.snapshot.without(others.map(|(index, _)| index)))?;
     // A few very large owners cannot be sampled.
     if sample.snapshot.history.len() < EVENTS_TO_TRY_ON / 4 {
@@ -100,7 +80,7 @@ impl Algorithm for Auto {
     }
 
     fn fit(&self, training: &Training, report: &mut Report) -> Result<StoredModel> {
-        if let Some(reason) = asks_for_values(training)? {
+        if let Some(reason) = training.asks_for_values()? {
             report.notes.push(format!("Chose `value`, because {reason}."));
             return VALUE.fit(&self.settings, training, report);
         }
@@ -117,15 +97,15 @@ impl Algorithm for Auto {
     }
 
     fn forget(fitted: &mut StoredModel, erased: &Erased) -> Result<()> {
-        fitted.forget(erased)
+        algorithm_of(fitted)?.forget(fitted, erased)
     }
 
     fn serve(chosen: StoredModel) -> Result<Serving> {
-        Ok(chosen.load()?.serving)
+        Ok(algorithm_of(&chosen)?.load(&chosen)?.serving)
     }
 
     fn training_rows(&self, training: &Training) -> Result<TrainingRows> {
-        if asks_for_values(training)?.is_some() {
+        if training.asks_for_values()?.is_some() {
             return VALUE.training_rows(&self.settings, training);
         }
         let ranker: Ranker = configure(&self.settings)?;

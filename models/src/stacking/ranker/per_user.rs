@@ -13,8 +13,8 @@ use rayon::prelude::*;
 use super::Ranker;
 use super::rows::{Lesson, List, NEGATIVES};
 use super::sources::{self, Source, Sources};
-use crate::algorithms::Shape;
-use crate::evaluation::{Case, Cutting, Holdout, Split};
+use crate::holdout::Shape;
+use crate::holdout::{Case, Cutting, Holdout, Split};
 use crate::seed::random;
 use crate::{RowOrigin, Task, Training};
 

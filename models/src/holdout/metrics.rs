@@ -66,7 +66,7 @@ impl Hits {
 }
 
 /// The chance that a relevant item outscores another, with ties as half. `None` without either kind.
-pub(super) fn auc(relevant: &[f32], others: &[f32]) -> Option<f64> {
+pub(crate) fn auc(relevant: &[f32], others: &[f32]) -> Option<f64> {
     let others = others.iter().copied().sorted_by(f32::total_cmp).collect_vec();
     let beaten = |score: &f32| {
         (others.partition_point(|other| other < score) + others.partition_point(|other| other <= score)) as f64 / 2.0
@@ -80,7 +80,7 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 /// The value at or below which `share` of some sorted values lie.
-pub(super) fn quantile<T: Copy>(sorted: &[T], share: f64) -> Option<T> {
+pub(crate) fn quantile<T: Copy>(sorted: &[T], share: f64) -> Option<T> {
     sorted.get(((sorted.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
 }
 
