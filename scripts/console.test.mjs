@@ -134,6 +134,31 @@ test("users' text stays text, in the console and in reports", async () => {
   await report.getByText(SCRIPT.slice(0, 20)).first().waitFor();
 });
 
+test("the blind sheet names the models only after counting the votes for each", async () => {
+  const [file, dataset] = [join(folder, "sheet.html"), ["--dataset", "tastes"]];
+  const rows = Array.from({ length: 2000 }, (_, n) => `u${n % 100},taste${n % 4}-${(n * 7) % 53}\n`);
+  kindred(["import", "events", "-", ...dataset], `user,item\n${rows.join("")}`);
+  kindred(["evaluate", "--algorithm", "knn", "--against", "random", "--blind-sheet", file, ...dataset]);
+  const sheet = await browser.newPage();
+  await sheet.goto(`file://${file}`);
+  assert.doesNotMatch(await sheet.locator("body").innerText(), /knn|random/);
+  // The judge knows only what the page shows: it prefers the list with more of the user's taste.
+  const requests = await sheet.locator("fieldset").all();
+  const sides = new Set();
+  for (const request of requests.slice(0, 10)) {
+    const taste = (await request.getByText("Lately").innerText()).match(/taste\d/)[0];
+    const [left, right] = (await request.locator("ol").allInnerTexts()).map((list) => list.split(taste).length);
+    const vote = left > right ? "Left is better" : "Right is better";
+    sides.add(vote);
+    await request.getByLabel(vote).check();
+  }
+  await requests[10].getByLabel("Neither").check();
+  await sheet.getByRole("button").click();
+  assert.equal(sides.size, 2);
+  assert.match(await sheet.locator("output").innerText(), /^knn was preferred 10 times, random 0 times, and neither 1 times.* 0\.2% /);
+  if (SCREENSHOTS) await sheet.screenshot({ path: join(SCREENSHOTS, "blind.png") });
+});
+
 test("once the server has a key, the console asks for it", async () => {
   const key = kindred(["key", "create", "viewer", "--scope", "read", "--datasets", "demo-rentals"]).trim();
   while ((await page.request.post(`${address}kindred.v1.DataService/GetStats`, { data: {} })).ok());
