@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kindred_feature_store::features::{Fact, Lens, Selection};
 use kindred_feature_store::schema::{GroupKind, Schema, ValueMeaning};
-use kindred_feature_store::{Error, EventIx, GroupIx, Index, Query, Result, Snapshot, Time, UserIx};
+use kindred_feature_store::{Error, Event, EventIx, Index, Query, Result, Snapshot, Time, UserIx};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,10 @@ use crate::{Task, Training};
 
 /// To have rated something at all shows interest, so a preference starts this far above a rating's own strength.
 const INTEREST: f32 = 0.4;
+
+/// The most threads that read the whole history, each for its own owners.
+const PARTS: usize = 4;
+const NOTHING: Entry = Entry { index: u32::MAX, value: 0.0 };
 
 /// What a cell holds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -51,8 +55,8 @@ pub(crate) struct Trained {
     marks: Vec<[u32; 2]>,
 }
 
-fn mark(events: impl Iterator<Item = EventIx>) -> [u32; 2] {
-    events.fold([0, 0], |[count, sum], index| [count + 1, sum.wrapping_add(index.get() as u32)])
+fn marked([count, sum]: [u32; 2], event: EventIx) -> [u32; 2] {
+    [count + 1, sum.wrapping_add(event.get() as u32)]
 }
 
 impl Trained {
@@ -65,7 +69,8 @@ impl Trained {
         let is_plain =
             query.history.is_empty() && query.cart.is_empty() && !query.hide_history && query.until.is_none();
         let user = query.user.filter(|_| is_plain)?;
-        (*self.marks.get(user.get())? == mark(snapshot.history.visible(snapshot.history.of_user(user)))).then_some(user)
+        (*self.marks.get(user.get())? == snapshot.history.visible(snapshot.history.of_user(user)).fold([0; 2], marked))
+            .then_some(user)
     }
 }
 
@@ -152,19 +157,47 @@ impl Interactions {
     pub fn new(training: &Training, cell: Cell) -> Result<Self> {
         training.progress.report("counting", 0.0)?;
         let (signal, snapshot) = (Signal::new(training, cell)?, &*training.snapshot);
-        let (lens, history) = (signal.lens(snapshot)?, &snapshot.history);
-        let row = |facts: &[Fact]| signal.cells(facts.iter().filter_map(|fact| signal.entry(fact)).collect());
-        let of_user = |user| {
-            let events = history.visible(history.of_user(UserIx::new(user))).collect_vec();
-            (row(&lens.facts_among(events.iter().rev().copied(), lens.end())), mark(events.into_iter()))
+        let (lens, users) = (signal.lens(snapshot)?, snapshot.users.ids.len());
+        let (owners, end) = (users + snapshot.groups.len(), lens.end());
+        let owner = |event: &Event| event.user.map(Index::get).or(event.group.map(|group| users + group.get()));
+        // Read in order of arrival, in parts: following each user's events would miss the cache at every basket.
+        let parts = 1 << rayon::current_num_threads().min(PARTS).ilog2();
+        let place = |owner: usize| (owner & (parts - 1), owner >> usize::trailing_zeros(parts));
+        let of_part = |part: usize| {
+            let own = || {
+                snapshot.history.iter().filter_map(|(index, event)| {
+                    Some((index, event, owner(event).map(place).filter(|(own, _)| *own == part)?.1))
+                })
+            };
+            let mut marks = vec![[0; 2]; owners.div_ceil(parts)];
+            own().for_each(|(index, _, row)| marks[row] = marked(marks[row], index));
+            let placed =
+                own().map(|(index, event, row)| match lens.select(index, event).filter(|fact| fact.time() < end) {
+                    // A rating waits as its event, because the latest counts. What adds nothing is dropped afterwards.
+                    Some(_) if cell == Cell::Rating => (row, Entry::new(index.get(), 0.0)),
+                    fact => (row, fact.and_then(|fact| signal.entry(&fact)).unwrap_or(NOTHING)),
+                });
+            (Sparse::dealt(0, marks.iter().map(|[count, _]| *count), placed), marks)
         };
-        let (mut rows, marks): (Vec<_>, Vec<_>) = (0..snapshot.users.ids.len()).into_par_iter().map(of_user).unzip();
-        if marks.iter().map(|[count, _]| *count as usize).sum::<usize>() < history.len() {
-            let anonymous = |&index: &EventIx| history.get(index).is_some_and(|event| event.user.is_none());
-            let of_group =
-                |group| row(&lens.facts_among(history.of_group(GroupIx::new(group)).filter(anonymous), lens.end()));
-            rows.par_extend((0..snapshot.groups.len()).into_par_iter().map(of_group).filter(|row| !row.is_empty()));
-        }
+        let dealt: Vec<_> = (0..parts).into_par_iter().map(of_part).collect();
+        let row = |owner: usize| {
+            let entries = dealt[owner % parts].0.row(owner / parts).iter().copied().filter(|entry| *entry != NOTHING);
+            signal.cells(match cell {
+                Cell::Rating => lens
+                    .facts_among(entries.map(|entry| EventIx::new(entry.at())), end)
+                    .iter()
+                    .filter_map(|fact| signal.entry(fact))
+                    .collect(),
+                _ => entries.collect(),
+            })
+        };
+        let rows: Vec<_> = (0..users)
+            .into_par_iter()
+            .map(row)
+            .chain((users..owners).into_par_iter().map(row).filter(|row| !row.is_empty()))
+            .collect();
+        let marks = (0..users).map(|user| dealt[user % parts].1[user / parts]).collect();
+        drop(dealt);
         let matrix = Sparse::from_rows(snapshot.items.ids.len(), rows);
         if matrix.entries().is_empty() {
             training.facts(&signal.selection)?;

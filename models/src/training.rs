@@ -83,7 +83,7 @@ impl Training {
             let selection = self.selection(task);
             let lens = Lens::new(&self.snapshot, &self.schema, &selection)?;
             Ok::<_, Error>(
-                self.snapshot.history.iter().any(|(index, event)| holds(event) && lens.fact(index).is_some()),
+                self.snapshot.history.iter().any(|(index, event)| holds(event) && lens.select(index, event).is_some()),
             )
         };
         if !any(Task::Ranking, |_| true)? {

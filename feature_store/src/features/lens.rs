@@ -81,8 +81,9 @@ impl<'a> Lens<'a> {
         self.select(index, self.snapshot.history.get(index)?)
     }
 
+    /// The same, for an event that is at hand.
     #[inline]
-    fn select(&self, index: EventIx, stored: &Event) -> Option<Fact> {
+    pub fn select(&self, index: EventIx, stored: &Event) -> Option<Fact> {
         let weight = stored.kind.map_or(1.0, |kind| self.meanings[kind.get()].weight);
         let event = Event { time: History::moment(index, stored, self.schema.timed), ..*stored };
         let fact = Fact { index, event, weight, strength: self.schema.strength(weight, event.value) };

@@ -66,6 +66,8 @@ pub(super) enum Term {
     Newest,
     Oldest,
     Last(Measure),
+    /// The time of the `Last` that follows it in the layout.
+    LastTime(Measure),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -205,7 +207,10 @@ impl Plan {
             Statistic::Sum(measure) => vec![Term::Sum(measure)],
             Statistic::Mean(measure) => vec![Term::Sum(measure.clone()), Term::Present(measure)],
             Statistic::Spread(of) => vec![Term::Sum(of.clone()), Term::Present(of.clone()), Term::Square(of)],
-            Statistic::Last(measure) => vec![Term::Last(measure)],
+            Statistic::Last(measure) => {
+                layout.tally(Term::LastTime(measure.clone()), types, span);
+                vec![Term::Last(measure)]
+            }
             Statistic::Share | Statistic::Lift => vec![Term::Engagement],
             Statistic::SinceLast => vec![Term::Newest],
             Statistic::SinceFirst => vec![Term::Oldest],

@@ -3,7 +3,7 @@
 //! The totals do not depend on the order in which events are added, and an event can be taken out again.
 
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::dimension::{Keys, Source, product};
 use super::plan::{Layout, Subject, Term};
@@ -12,6 +12,10 @@ use crate::{Index, ItemIx, ItemSet, Scored, Time, Token, TopK};
 
 /// In a cell's key, stands for every situation or every subject.
 pub(super) const EVERY: Token = Token(u64::MAX);
+
+/// In a table with more cells than stay in the cache, those of a block of events are fetched together.
+const CACHED_CELLS: usize = 1 << 14;
+const BLOCK: usize = 64;
 
 pub(super) fn item_key(item: ItemIx) -> Token {
     Token(item.get() as u64)
@@ -30,20 +34,20 @@ struct Header {
 }
 
 /// The items of one situation.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Listing {
     items: Vec<ItemIx>,
     /// For each leading tally, each item's log total as of the origin, which orders items the same at any time.
     heats: Vec<Vec<f32>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Table {
     cells: HashMap<(Token, Token), Cell>,
     headers: Vec<Header>,
     /// A row of totals for each cell.
     totals: Vec<f64>,
-    /// For windowed tallies, each event's time and term, in order of time. For `Term::Last`, the one that is last.
+    /// For windowed tallies, each event's time and term, in order of time.
     timelines: HashMap<(u32, usize), Vec<(Time, f64)>>,
     listed: HashMap<Token, u32>,
     listings: Vec<Listing>,
@@ -62,6 +66,23 @@ pub(super) enum Entry<'a> {
     },
 }
 
+/// Visits the keys of an event's cells, and of the margins that the layout keeps.
+#[inline]
+fn for_each_key(layout: &Layout, situations: &[Token], subjects: &[Token], mut visit: impl FnMut((Token, Token))) {
+    for &situation in situations {
+        subjects.iter().for_each(|&subject| visit((situation, subject)));
+        if layout.per_situation && layout.has_subject() {
+            visit((situation, EVERY));
+        }
+    }
+    if layout.per_subject {
+        subjects.iter().for_each(|&subject| visit((EVERY, subject)));
+    }
+    if layout.overall {
+        visit((EVERY, EVERY));
+    }
+}
+
 impl Table {
     pub fn enter(&mut self, layout: &Layout, set: &FeatureSet, lens: &Lens<'_>, facts: &[Fact], entry: Entry<'_>) {
         let source = |dimension| Source::new(dimension, set, lens.snapshot);
@@ -76,61 +97,72 @@ impl Table {
         if is_own && !layout.leaders.is_empty() {
             self.cells.reserve(facts.len());
         }
+        let relists_all = is_own || facts.len() > 2 * self.headers.len();
         // A basket's events are equally far back, so their decay is worked out once.
         let (mut terms, mut decays, mut decayed_by) =
             (vec![0.0; layout.tallies.len()], vec![1.0; layout.tallies.len()], 0);
-        for (position, fact) in facts.iter().enumerate() {
-            let at = lens.attributes_at(fact.time());
-            let keys =
-                |sources: &[Source<'_>]| product(sources.iter().map(|s| s.with_event(fact, at, |value| s.keys(value))));
-            let mut situations = keys(&situation);
-            let subjects = match layout.subject {
-                Subject::Item => fact.event.item.map(|item| smallvec![item_key(item)]).unwrap_or_default(),
-                Subject::Attributes(_) => keys(&attributes),
-            };
-            if situations.is_empty() || subjects.is_empty() {
-                continue;
+        let mut keyed: Vec<[Keys; 2]> = Vec::with_capacity(facts.len().min(BLOCK));
+        for (block, facts) in facts.chunks(BLOCK).enumerate() {
+            keyed.clear();
+            for (n, fact) in facts.iter().enumerate() {
+                let at = lens.attributes_at(fact.time());
+                let keys = |sources: &[Source<'_>]| {
+                    product(sources.iter().map(|s| s.with_event(fact, at, |value| s.keys(value))))
+                };
+                let occasion = |fact: &Fact| (fact.event.user, fact.event.context, fact.time());
+                let before = keyed.last().filter(|_| occasion(&facts[n - 1]) == occasion(fact));
+                let subjects = match layout.subject {
+                    Subject::Item => {
+                        fact.event.item.map(|item| Keys::from_slice(&[item_key(item)])).unwrap_or_default()
+                    }
+                    Subject::Attributes(_) => keys(&attributes),
+                };
+                keyed.push([
+                    before.map_or_else(|| keys(&situation), |[situations, _]| Keys::from_slice(situations)),
+                    subjects,
+                ]);
             }
-            let mut steps_back = 0;
-            if let Entry::Own { situations: wanted, steps } = entry {
-                situations.retain(|key| wanted.contains(key));
-                steps_back = steps[position];
-                if situations.is_empty() && !layout.overall {
+            if self.headers.len() > CACHED_CELLS {
+                let cells = keyed
+                    .iter()
+                    .filter_map(|[situations, subjects]| self.cell(*situations.first()?, *subjects.first()?));
+                self.touch(layout, cells.collect::<SmallVec<[Cell; BLOCK]>>().into_iter());
+            }
+            for (position, fact, [situations, subjects]) in itertools::izip!(block * BLOCK.., facts, &mut keyed) {
+                if situations.is_empty() || subjects.is_empty() {
                     continue;
                 }
-            }
-            if std::mem::replace(&mut decayed_by, steps_back) != steps_back {
-                for (decay, tally) in decays.iter_mut().zip(&layout.tallies) {
-                    if let Span::Steps(half_life) = tally.span {
-                        *decay = (-f64::from(steps_back) / f64::from(half_life)).exp2();
+                let mut steps_back = 0;
+                if let Entry::Own { situations: wanted, steps } = entry {
+                    situations.retain(|key| wanted.contains(key));
+                    steps_back = steps[position];
+                    if situations.is_empty() && !layout.overall {
+                        continue;
                     }
                 }
-            }
-            for (((term, tally), kinds), decay) in terms.iter_mut().zip(&layout.tallies).zip(&kinds).zip(&decays) {
-                let selected = kinds.is_empty() || (fact.event.kind.is_some() && kinds.contains(&fact.event.kind));
-                *term = if selected { tally.term.of(fact, lens) * decay } else { f64::NAN };
-            }
-            let mut update = |key: (Token, Token)| {
-                let cell = self.cell_or_new(layout, key, fact);
-                self.update(layout, cell, fact.time(), &terms, matches!(entry, Entry::Remove));
-                if !is_own {
-                    self.relist(layout, cell, set.origin);
+                if std::mem::replace(&mut decayed_by, steps_back) != steps_back {
+                    for (decay, tally) in decays.iter_mut().zip(&layout.tallies) {
+                        if let Span::Steps(half_life) = tally.span {
+                            *decay = (-f64::from(steps_back) / f64::from(half_life)).exp2();
+                        }
+                    }
                 }
-            };
-            for &situation in &situations {
-                subjects.iter().for_each(|&subject| update((situation, subject)));
-                if layout.per_situation && layout.has_subject() {
-                    update((situation, EVERY));
+                for (((term, tally), kinds), decay) in terms.iter_mut().zip(&layout.tallies).zip(&kinds).zip(&decays) {
+                    let selected = kinds.is_empty() || (fact.event.kind.is_some() && kinds.contains(&fact.event.kind));
+                    *term = if selected { tally.term.of(fact, lens) * decay } else { f64::NAN };
                 }
-            }
-            if layout.per_subject {
-                subjects.iter().for_each(|&subject| update((EVERY, subject)));
-            }
-            if layout.overall {
-                update((EVERY, EVERY));
+                for_each_key(layout, situations, subjects, |key| {
+                    let cell = self.cell_or_new(layout, key, fact);
+                    self.update(layout, cell, fact.time(), &terms, matches!(entry, Entry::Remove));
+                    if !relists_all {
+                        self.relist(layout, cell, set.origin);
+                    }
+                });
             }
         }
-        (0..self.headers.len()).filter(|_| is_own).for_each(|cell| self.relist(layout, cell, set.origin));
+        if relists_all && !layout.leaders.is_empty() {
+            (0..self.headers.len()).for_each(|cell| self.relist(layout, cell, set.origin));
+        }
     }
 
     #[inline]
@@ -164,6 +196,7 @@ impl Table {
         let ahead = (time - header.anchor).0 as f64;
         header.anchor = header.anchor.max(time);
         header.events = if remove { header.events.saturating_sub(1) } else { header.events + 1 };
+        let mut is_latest = false;
         for (n, ((total, tally), &term)) in totals.iter_mut().zip(&layout.tallies).zip(terms).enumerate() {
             let mut signed = if remove { -term } else { term };
             if let Span::HalfLife(half_life) = tally.span
@@ -182,17 +215,14 @@ impl Table {
                         timeline.remove(position);
                     }
                 }
-                (Term::Newest | Term::Oldest | Term::Last(_), _) if remove => {}
+                (Term::Newest | Term::Oldest | Term::Last(_) | Term::LastTime(_), _) if remove => {}
                 (Term::Newest, _) => *total = total.max(term),
                 (Term::Oldest, _) => *total = total.min(term),
-                // A user's own history comes in order, so only kept tables need to remember when.
-                (Term::Last(_), _) if layout.own => *total = term,
-                (Term::Last(_), _) => {
-                    let last = self.timelines.entry((cell as u32, n)).or_default();
-                    if total.is_nan() || last.iter().all(|(held, _)| *held <= time) {
-                        (*last, *total) = (vec![(time, term)], term);
-                    }
+                (Term::LastTime(_), _) => {
+                    is_latest = total.is_nan() || *total <= term;
+                    *total = total.max(term);
                 }
+                (Term::Last(_), _) => *total = if is_latest { term } else { *total },
                 _ => *total += signed,
             }
         }
@@ -290,11 +320,12 @@ impl Term {
             Self::Present(measure) => f64::from(u8::from(!lens.measure(fact, measure).is_nan())),
             Self::Sum(measure) | Self::Last(measure) => lens.measure(fact, measure),
             Self::Square(measure) => lens.measure(fact, measure).powi(2),
-            Self::Newest | Self::Oldest => fact.time().0 as f64,
+            Self::LastTime(measure) if lens.measure(fact, measure).is_nan() => f64::NAN,
+            Self::Newest | Self::Oldest | Self::LastTime(_) => fact.time().0 as f64,
         }
     }
 
     fn empty(&self) -> f64 {
-        if matches!(self, Self::Newest | Self::Oldest | Self::Last(_)) { f64::NAN } else { 0.0 }
+        if matches!(self, Self::Newest | Self::Oldest | Self::Last(_) | Self::LastTime(_)) { f64::NAN } else { 0.0 }
     }
 }

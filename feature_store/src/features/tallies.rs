@@ -14,6 +14,7 @@ use crate::{EventIx, Index, ItemIx, ItemSet, Result, Snapshot, Time, UserIx};
 /// Fewer facts than this are not worth sharing between threads.
 const PARALLEL_FACTS: usize = 512;
 
+#[derive(Clone)]
 pub struct Tallies {
     pub(super) plan: Arc<Plan>,
     pub(super) snapshot: Arc<Snapshot>,

@@ -77,13 +77,13 @@ impl<I: Index> Dictionary<I> {
         positions.reserve(new.len(), hash);
         // A snapshot that was abandoned half built may have appended some of these already.
         let appended = names.count() - self.len;
+        let first = names.count();
         self.len += new.len();
-        for name in new.into_iter().skip(appended) {
-            let position = names.push(name) as u32;
-            // An empty name is one that was erased.
-            if !names[position as usize].is_empty() {
-                positions.insert_unique(hash(&position), position, hash);
-            }
+        new.into_iter().skip(appended).for_each(|name| _ = names.push(name));
+        // Hashed apart from the inserts, so that their cache misses overlap. An empty name is one that was erased.
+        let named = (first as u32..names.count() as u32).filter(|&position| !names[position as usize].is_empty());
+        for (hashed, position) in named.map(|position| (hash(&position), position)).collect::<Vec<_>>() {
+            positions.insert_unique(hashed, position, hash);
         }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use events::StoredEvent;
 use parameter::{Parameter, Parameters, params};
 pub use postgres::Postgres;
 use rusqlite::types::{FromSql, ValueRef};
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
 use crate::{Error, Record, Result, Value};
 
@@ -244,10 +244,16 @@ fn to_json(value: &impl serde::Serialize) -> Result<String> {
 }
 
 fn record_to_json(record: &Record) -> String {
-    Json::Object(record.iter().map(|(name, value)| (name.clone(), value.to_json())).collect()).to_string()
+    let mut text = Vec::with_capacity(64);
+    serde::Serializer::collect_map(
+        &mut serde_json::Serializer::new(&mut text),
+        record.iter().map(|(name, value)| (name, value.to_json())),
+    )
+    .ok();
+    String::from_utf8(text).unwrap_or_default()
 }
 
 fn record_from_json(text: &str) -> serde_json::Result<Record> {
-    let fields: Map<String, Json> = serde_json::from_str(text)?;
+    let fields: std::collections::BTreeMap<String, Json> = serde_json::from_str(text)?;
     Ok(fields.into_iter().map(|(name, json)| (name, Value::from_json(&json))).collect())
 }

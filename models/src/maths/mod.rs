@@ -2,7 +2,6 @@
 //! number of threads.
 
 mod dense;
-pub(crate) mod forest;
 pub(crate) mod least_squares;
 mod memory;
 pub(crate) mod neighbours;

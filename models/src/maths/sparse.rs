@@ -151,20 +151,31 @@ impl Sparse {
         counts
     }
 
-    pub fn transpose(&self) -> Self {
-        let ends = self.column_counts().into_iter().scan(0, |end, count| {
+    /// From entries in any order, each with its row, given how many each row has. A row's keep their order.
+    pub fn dealt(
+        columns: usize,
+        counts: impl Iterator<Item = u32>,
+        given: impl Iterator<Item = (usize, Entry)>,
+    ) -> Self {
+        let ends = counts.scan(0, |end, count| {
             *end += u64::from(count);
             Some(*end)
         });
         let starts: Vec<u64> = std::iter::once(0).chain(ends).collect();
-        let (mut next, mut entries) = (starts.clone(), bytemuck::zeroed_vec(self.entries.len()));
-        for (row, held) in self.iter().enumerate() {
-            for entry in held {
-                entries[next[entry.at()] as usize] = Entry::new(row, entry.value);
-                next[entry.at()] += 1;
-            }
-        }
-        Self { columns: self.rows(), starts, entries }
+        let (mut next, mut entries) = (starts.clone(), bytemuck::zeroed_vec(starts[starts.len() - 1] as usize));
+        given.for_each(|(row, entry)| {
+            entries[next[row] as usize] = entry;
+            next[row] += 1;
+        });
+        Self { columns, starts, entries }
+    }
+
+    pub fn transpose(&self) -> Self {
+        let turned = self
+            .iter()
+            .enumerate()
+            .flat_map(|(row, held)| held.iter().map(move |entry| (entry.at(), Entry::new(row, entry.value))));
+        Self::dealt(self.rows(), self.column_counts().into_iter(), turned)
     }
 
     pub fn times(&self, dense: &Dense) -> Dense {

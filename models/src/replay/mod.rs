@@ -3,7 +3,6 @@
 mod occasions;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
 use kindred_feature_store::features::{Fact, Lens, Plan, Tallies};
@@ -18,6 +17,7 @@ use crate::{Progress, Training};
 
 /// Each concurrent sweep holds its own tables.
 const SWEEPS: usize = 8;
+const FACTS_BETWEEN_CHECKS: usize = 1 << 21;
 
 /// Calls `visit` for each request, with the tables as they stood just before its cut. `requests` are in order of cut.
 pub(crate) fn sweep<R: Sync, T: Send>(
@@ -29,22 +29,53 @@ pub(crate) fn sweep<R: Sync, T: Send>(
     visit: impl Fn(&Tallies, Time, &R) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let lens = plan.set.lens(&training.snapshot)?;
-    let done = AtomicUsize::new(0);
-    let stretch = requests.len().div_ceil(rayon::current_num_threads().min(SWEEPS)).max(1);
-    let stretches = requests.par_chunks(stretch).map(|requests_here| {
-        let mut tallies = Tallies::empty(plan.clone(), training.snapshot.clone());
-        let mut rest = facts;
-        let visited = requests_here.iter().map(|(cut, request)| {
-            let (due, later) = rest.split_at(rest.partition_point(|fact| fact.time() < *cut));
-            rest = later;
-            tallies.advance(&lens, due, *cut);
-            progress
-                .report("replaying history", done.fetch_add(1, Ordering::Relaxed) as f32 / requests.len() as f32)?;
-            visit(&tallies, *cut, request)
+    let length = requests.len().div_ceil(rayon::current_num_threads().min(SWEEPS)).max(1);
+    // Each stretch of requests starts from a copy of the tables, so that the history before it is counted once.
+    let (mut cursor, mut starts) = (Cursor::new(plan, training, facts), Vec::new());
+    for (n, (cut, _)) in requests.iter().step_by(length).enumerate() {
+        starts.extend((n > 0).then(|| cursor.clone()));
+        cursor.advance(&lens, *cut, progress)?;
+    }
+    starts.push(cursor);
+    let stretches = starts.into_par_iter().zip(requests.par_chunks(length));
+    let visited = stretches.map(|(cursor, requests)| cursor.visit(&lens, requests, progress, &visit));
+    Ok(visited.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// Tables on their way through history, and the facts that they have yet to count.
+#[derive(Clone)]
+pub(crate) struct Cursor<'a>(Tallies, &'a [Fact]);
+
+impl<'a> Cursor<'a> {
+    pub fn new(plan: &Arc<Plan>, training: &Training, facts: &'a [Fact]) -> Self {
+        Self(Tallies::empty(plan.clone(), training.snapshot.clone()), facts)
+    }
+
+    fn advance(&mut self, lens: &Lens<'_>, cut: Time, progress: &Progress) -> Result<()> {
+        let due;
+        (due, self.1) = self.1.split_at(self.1.partition_point(|fact| fact.time() < cut));
+        for due in due.chunks(FACTS_BETWEEN_CHECKS).chain([&[][..]]) {
+            progress.check()?;
+            self.0.advance(lens, due, cut);
+        }
+        Ok(())
+    }
+
+    /// A [`sweep`] in one stretch.
+    pub fn visit<R, T>(
+        mut self,
+        lens: &Lens<'_>,
+        requests: &[(Time, R)],
+        progress: &Progress,
+        visit: impl Fn(&Tallies, Time, &R) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let each = requests.iter().enumerate().map(|(n, (cut, request))| {
+            progress.report("replaying history", n as f32 / requests.len() as f32)?;
+            self.advance(lens, *cut, progress)?;
+            visit(&self.0, *cut, request)
         });
-        visited.collect::<Result<Vec<T>>>()
-    });
-    Ok(stretches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        each.collect()
+    }
 }
 
 /// `wanted` of the positions below `count`, in order. A position's weight halves every `half_life` from the end.

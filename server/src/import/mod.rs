@@ -82,7 +82,7 @@ pub fn import(
         Scope::Event => import.check_events(name, &mut rejects)?,
         _ => import
             .sheet
-            .for_each_chunk(|chunk| rejects.add(import.entities(chunk)?.1))
+            .for_each_chunk(|chunk| rejects.add(import.entities(chunk, false)?.1))
             .map(|()| ImportPlan::default())?,
     };
     progress.rejected = rejects.len() as u64;
@@ -189,21 +189,31 @@ impl Import {
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
         let mut import = dataset.import_events(plan)?;
-        std::thread::scope(|scope| {
-            // The next batch is made while the writer stores the last.
-            let (sender, batches) = std::sync::mpsc::sync_channel(1);
-            let making = scope.spawn(move || {
-                self.sheet.for_each_chunk(|chunk| sender.send(self.batch(chunk)?.0).or(Err(Error::Cancelled)))
-            });
-            for batch in batches {
+        self.in_parts(
+            |chunk| Ok(self.batch(chunk)?.0),
+            |batch| {
                 let recorded = import.add(batch)?;
                 progress.stored += recorded.stored as u64;
                 progress.duplicates += recorded.duplicates as u64;
                 progress.conflicts += recorded.conflicts.len() as u64;
                 progress.conflicting_ids.extend(recorded.conflicts);
                 progress.conflicting_ids.truncate(CONFLICTS_NAMED);
-                report(progress)?;
-            }
+                report(progress)
+            },
+        )
+    }
+
+    /// Makes each chunk's part while the last is being stored.
+    fn in_parts<T: Send>(
+        &self,
+        make: impl Fn(&Chunk) -> Result<T> + Send,
+        store: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        std::thread::scope(|scope| {
+            let (sender, parts) = std::sync::mpsc::sync_channel(1);
+            let making = scope
+                .spawn(move || self.sheet.for_each_chunk(|chunk| sender.send(make(chunk)?).or(Err(Error::Cancelled))));
+            parts.into_iter().try_for_each(store)?;
             making.join().map_err(|_| Error::Storage("reading the file failed".into()))?
         })
     }
@@ -253,12 +263,14 @@ impl Import {
         Ok((batch, cells))
     }
 
-    fn entities<'a>(&'a self, chunk: &'a Chunk) -> Result<(Vec<EntityRecord>, Cells<'a>)> {
+    /// The good rows if they are `wanted`, and the cells that know the bad ones.
+    fn entities<'a>(&'a self, chunk: &'a Chunk, wanted: bool) -> Result<(Vec<EntityRecord>, Cells<'a>)> {
         let (cells, mut entities) = (self.cells(chunk), Vec::with_capacity(chunk.lines.len()));
         let (ids, times, further) =
             (cells.ids(Field::Id)?, cells.times(self.sheet.layout.column(Field::Time))?, self.values(&cells)?);
         for row in cells.rows() {
             match ids.get(row) {
+                Some(_) if !wanted => {}
                 Some(id) => entities.push(EntityRecord {
                     id: id.to_string(),
                     time: times.get(row).copied(),
@@ -277,14 +289,16 @@ impl Import {
         progress: &mut ImportResponse,
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
-        self.sheet.for_each_chunk(|chunk| {
-            let (entities, _) = self.entities(chunk)?;
-            dataset.make_room()?;
-            let (rows, changed) = (entities.len(), dataset.edit_entities(side, Edit::Patch, entities)?);
-            progress.stored += changed as u64;
-            progress.duplicates += (rows - changed) as u64;
-            report(progress)
-        })
+        self.in_parts(
+            |chunk| Ok(self.entities(chunk, true)?.0),
+            |entities| {
+                dataset.make_room()?;
+                let (rows, changed) = (entities.len(), dataset.edit_entities(side, Edit::Patch, entities)?);
+                progress.stored += changed as u64;
+                progress.duplicates += (rows - changed) as u64;
+                report(progress)
+            },
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use kindred_feature_store::features::{Entity, Fact, FeatureSet, Lens, Plan, Statistic, Survey};
+use kindred_feature_store::features::{Entity, Fact, FeatureSet, Lens, Plan, Statistic, Survey, Tallies};
 use kindred_feature_store::{Candidate, Duration, Index, Result, Time, Token};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Value;
-use crate::replay::{favour_recent, query_of, sweep};
+use crate::replay::{Cursor, favour_recent, query_of, sweep};
 use crate::scale::Scale;
 use crate::seed::random;
 use crate::{Progress, RowOrigin, Task, Training, TrainingRows};
@@ -94,21 +94,18 @@ impl Replayed {
         let scale = Scale::fitting(facts.iter().map(measured));
         let fold = |fact: &Fact| (Token(config.seed).with(Token(subject.of(fact))).0 % FOLDS as u64) as usize;
         let horizon = config.horizon.unwrap_or(survey.part(0.25).min(LONGEST_HORIZON));
-        let replay = |seen: &[Fact], asked: Vec<&Fact>, altered: bool, progress: &Progress| {
-            let requests = with_cuts(&lens, asked, horizon, config.seed);
-            sweep(&plan, training, seen, &requests, progress, |tallies, cut, fact| {
-                let query = kindred_feature_store::Query { hide_history: altered, ..query_of(&lens, fact) };
-                let item = Candidate {
-                    item: fact.event.item,
-                    attributes: None,
-                    hide_history: altered && subject == Subject::Item,
-                };
-                let values = tallies.reader(&query)?.rows(&[item]);
-                let (user, item, group, label) = (query.user, item.item, fact.event.group, measured(fact));
-                let origin =
-                    RowOrigin { request: 0, user, item, group, time: query.time, cut, altered, label: label as f32 };
-                Ok(Row { origin, values, target: scale.apply(label), moment: fact.time(), fold: fold(fact) })
-            })
+        let row = |tallies: &Tallies, cut, fact: &Fact, altered: bool| {
+            let query = kindred_feature_store::Query { hide_history: altered, ..query_of(&lens, fact) };
+            let item = Candidate {
+                item: fact.event.item,
+                attributes: None,
+                hide_history: altered && subject == Subject::Item,
+            };
+            let values = tallies.reader(&query)?.rows(&[item]);
+            let (user, item, group, label) = (query.user, item.item, fact.event.group, measured(fact));
+            let origin =
+                RowOrigin { request: 0, user, item, group, time: query.time, cut, altered, label: label as f32 };
+            Ok(Row { origin, values, target: scale.apply(label), moment: fact.time(), fold: fold(fact) })
         };
 
         let mut random = random(config.seed, 0);
@@ -116,7 +113,10 @@ impl Replayed {
         let mut known = Vec::new();
         if subject != Subject::Nobody {
             let asked = sample(config.rows / 2).into_iter().map(|n| &facts[n]).collect();
-            known = replay(&facts, asked, false, &progress.part(0.0, 0.6))?;
+            let (requests, progress) = (with_cuts(&lens, asked, horizon, config.seed), progress.part(0.0, 0.6));
+            known = sweep(&plan, training, &facts, &requests, &progress, |tallies, cut, fact| {
+                row(tallies, cut, fact, false)
+            })?;
             known.retain(|row| subject.has_past(&plan, &row.values));
         }
         let newcomers = evenly(&facts, subject, config.rows - known.len(), config.seed);
@@ -124,7 +124,11 @@ impl Replayed {
             let asked = newcomers.iter().copied().filter(|fact| fold(fact) == hidden).collect();
             let others =
                 facts.iter().filter(|fact| fold(fact) != hidden || subject == Subject::Nobody).copied().collect_vec();
-            replay(&others, asked, subject != Subject::Nobody, &progress.part(0.6, 0.6 + 0.08 * (hidden + 1) as f32))
+            let (requests, progress) =
+                (with_cuts(&lens, asked, horizon, config.seed), progress.part(0.6, 0.6 + 0.08 * (hidden + 1) as f32));
+            Cursor::new(&plan, training, &others).visit(&lens, &requests, &progress, |tallies, cut, fact| {
+                row(tallies, cut, fact, subject != Subject::Nobody)
+            })
         });
         let new = new.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         Ok(Self { plan, subject, scale, known, new, events: facts.len() })

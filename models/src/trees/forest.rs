@@ -3,7 +3,7 @@
 //! Every tree is padded to the same full shape. Each of its tests is put to a vector of rows, and the answers select
 //! among the leaves. That is more work than one row's path, and several times less than a vector's paths.
 
-use super::simd::{Simd, kernel};
+use crate::maths::simd::{Simd, kernel};
 
 const DEEPEST: usize = 6;
 /// The vectors of rows that go through a tree together.

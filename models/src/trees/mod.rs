@@ -2,22 +2,23 @@
 //!
 //! Trees are stored as XGBoost JSON, so a stored model does not depend on that library.
 
+mod forest;
+mod lambda_rank;
+
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
 use hessboost::config::LeafEstimation;
 use hessboost::data::FeatureType;
-use hessboost::objective::{LambdaRank, Quantiles};
+use hessboost::objective::Quantiles;
 use hessboost::prelude::*;
 use kindred_feature_store::features::Feature;
 use kindred_feature_store::{Error, Result};
+use lambda_rank::LambdaRank;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Progress;
-use crate::maths::forest::{Forest, Node, Rule};
-
-/// LambdaRank weighs pairs, and its metric counts hits, down to this rank.
-const RANK_DEPTH: usize = 20;
+use forest::{Forest, Node, Rule};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Goal {
@@ -121,7 +122,7 @@ fn failed(error: HessboostError) -> Error {
 impl Boosting {
     /// Grows trees. With `held_out` rows, also returns their best score, and keeps only the rounds up to it.
     pub fn fit(&self, rows: &Matrix, held_out: Option<&Matrix>, progress: &Progress) -> Result<(Trees, Option<f64>)> {
-        let parameters = self.parameters().map_err(failed)?;
+        let parameters = self.parameters(&rows.0).map_err(failed)?;
         let mut trainer = Trainer::new(&parameters, &rows.0, self.rounds).on_round(|round| {
             match progress.report("growing trees", round.iteration() as f32 / self.rounds as f32) {
                 Ok(()) => ControlFlow::Continue(()),
@@ -145,10 +146,12 @@ impl Boosting {
         if !numbers.all(f32::is_finite) {
             return Err(Error::Precondition("training diverged: lower the learning rate".into()));
         }
+        let model =
+            if matches!(self.goal, Goal::Ranking) { LambdaRank::renamed(&model).map_err(failed)? } else { model };
         Ok((model.into(), score))
     }
 
-    fn parameters(&self) -> hessboost::error::Result<TrainingParams> {
+    fn parameters(&self, rows: &DMatrix) -> hessboost::error::Result<TrainingParams> {
         let builder = TrainingParams::builder()
             .tree_method(TreeMethod::Hist)
             .max_bin(64)
@@ -160,7 +163,11 @@ impl Boosting {
             .seed(self.seed);
 
         match self.goal {
-            Goal::Ranking => builder.objective(Objective::RankNdcg(LambdaRank::new(RANK_DEPTH)?)),
+            Goal::Ranking => {
+                let loss =
+                    LambdaRank::new(rows.labels().unwrap_or_default(), &rows.group().cloned().unwrap_or_default());
+                builder.objective(Objective::custom(loss))
+            }
             Goal::Chance => builder.objective(Objective::BinaryLogistic(RegLoss::default())),
             Goal::Mean => builder.objective(Objective::SquaredError(RegLoss::default())),
             Goal::Quantiles(levels) => builder
