@@ -1,15 +1,17 @@
 """Times Kindred and the fastest peers on the same work, in one run.
 
-pip install -r scripts/requirements-peers.txt
+pip install -r scripts/requirements-peers.txt -r scripts/requirements-ci.txt
 python scripts/speed.py target/release EVENTS.csv.gz [CASE...] [--factors N]
 
 Kindred's side is the whole `kindred train` process: loading, fitting and storing. A peer's is its fit alone, with the
-matrix already in memory. Each is the best of `--repeats` runs. For the peers' best BLAS, leave OPENBLAS_CORETYPE unset.
+matrix already in memory. Each is the best of up to five runs, begun within three seconds.
+ For the peers' best BLAS, leave OPENBLAS_CORETYPE unset.
 """
 
 from __future__ import annotations
 
 import argparse
+import http.client
 import io
 import json
 import os
@@ -17,9 +19,11 @@ import sqlite3
 import subprocess
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +34,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import xgboost
+from calls import MOST_CALLS, median_ms, over_json
 from sklearn.decomposition import NMF
-from tasks import Kindred, scratch
+from sklearn.utils.extmath import randomized_svd
+from tasks import Kindred, report, scratch
 from threadpoolctl import threadpool_limits
+
+MOST_RUNS, SECONDS_PER_CASE = 5, 3
 
 
 @dataclass
@@ -41,21 +49,27 @@ class Race:
     events: Path
     kindred: Kindred
     factors: int | None
-    repeats: int
+
+    def read(self) -> sp.csr_matrix:
+        events = pd.read_csv(self.events, usecols=lambda name: name in ("user", "item", "value"))
+        cells = tuple(events[column].factorize()[0] for column in ("user", "item"))
+        return sp.csr_matrix((events.get("value", np.ones(len(events))), cells), dtype=np.float32)
 
     @cached_property
     def counts(self) -> sp.csr_matrix:
-        events = pd.read_csv(self.events, usecols=["user", "item"])
-        cells = tuple(events[column].factorize()[0] for column in ("user", "item"))
-        return sp.csr_matrix((np.ones(len(events), np.float32), cells))
+        return self.read()
+
+    def reading(self) -> None:
+        """What is in each of Kindred's times and in none of the peers'."""
+        show("reading the events", self.train("random"), "pandas", self.timed(self.read))
 
     def timed(self, work: Callable[[], object]) -> float:
-        def once() -> float:
+        seconds: list[float] = []
+        while len(seconds) < MOST_RUNS and sum(seconds) < SECONDS_PER_CASE:
             start = time.perf_counter()
             work()
-            return time.perf_counter() - start
-
-        return min(once() for _ in range(self.repeats))
+            seconds.append(time.perf_counter() - start)
+        return min(seconds)
 
     def train(self, algorithm: str, **settings: object) -> float:
         flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
@@ -78,14 +92,22 @@ class Race:
         x, shared = self.counts, {"factors": self.factors or 128, "regularization": 5, "alpha": 2, "iterations": 30}
         with threadpool_limits(limits=1, user_api="blas"):
             model = implicit.als.AlternatingLeastSquares(**shared)
-            theirs = self.timed(lambda: model.fit(x, show_progress=False))
+
+            def fit() -> None:
+                model.user_factors = model.item_factors = None
+                model.fit(x, show_progress=False)
+
+            theirs = self.timed(fit)
             listing = self.timed(lambda: model.recommend(np.arange(x.shape[0]), x, N=10))
+            alike = median_ms(lambda asked: model.similar_items(asked["n"], N=10), ({"n": n} for n in count()))
         show("als", self.train("als", tolerance=0, **shared), "implicit", theirs)
         with self.kindred.serving() as address:
             seconds = float(subprocess.check_output([self.build / "examples/all_users", address, "als"]))
+            send = over_json(http.client.HTTPConnection(address), "/kindred.v1.RecommendationService/FindSimilar")
+            items = pd.read_csv(self.events, usecols=["item"], dtype=str, nrows=MOST_CALLS)["item"]
+            ours = median_ms(send, ({"model": "als", "like": [{"id": item}]} for item in items))
         show("top 10 for all users", seconds, "implicit", listing)
-        cold = self.timed(lambda: self.kindred("recommend", "--model", "als"))
-        print(f"one cold recommend: {cold:.2f} s", flush=True)
+        show("similar items, as JSON", ours / 1e3, "implicit", alike / 1e3)
 
     def nmf(self) -> None:
         x, factors = self.counts.log1p(), self.factors or 64
@@ -93,7 +115,7 @@ class Race:
         theirs = self.timed(lambda: model.fit(x))
         show("nmf", self.train("nmf", factors=factors, iterations=50, tolerance=0), "scikit-learn", theirs)
         error = json.loads(self.kindred("models", "nmf", "--json"))["figures"]["error"]
-        print(f"nmf's error: {error:.2f}, scikit-learn {model.reconstruction_err_:.2f}", flush=True)
+        report("nmf's error", error=round(error, 2), peer_error=round(float(model.reconstruction_err_), 2))
 
     def hybrid(self) -> None:
         x, factors = self.counts.sign().tocoo(), self.factors or 64
@@ -113,7 +135,12 @@ class Race:
         theirs = self.timed(lambda: np.linalg.inv((x.T @ x).toarray() + 400 * np.eye(x.shape[1], dtype=np.float32)))
         show("ease", self.train("ease", regularization=400, max_items=10_000), "NumPy", theirs)
 
-    def trees(self) -> None:
+    def svd(self) -> None:
+        x, factors = self.counts.log1p(), self.factors or 64
+        theirs = self.timed(lambda: randomized_svd(x, factors, n_iter=8, random_state=0))
+        show("svd", self.train("svd", factors=factors, iterations=8, tolerance=0), "scikit-learn", theirs)
+
+    def ranker(self) -> None:
         """The peers get the rows ready made. Kindred's time includes replaying history to make them."""
         rows = pd.read_csv(io.StringIO(self.kindred("rows", "--algorithm", "ranker")), low_memory=False)
         x, labels = rows.iloc[:, 8:].to_numpy(np.float32), rows["label"].rank(method="dense").clip(upper=10) - 1
@@ -125,16 +152,22 @@ class Race:
             "LightGBM": lightgbm.LGBMRanker(lambdarank_truncation_level=20, verbose=-1, **shared),
         }
         ours = self.train("ranker", tolerance=0)
+        growing = json.loads(self.kindred("models", "ranker", "--json"))["figures"]["seconds_for_trees"]
         for name, peer in peers.items():
-            show("trees", ours, name, self.timed(partial(peer.fit, x, labels.astype(int), group=groups)))
+            theirs = self.timed(partial(peer.fit, x, labels.astype(int), group=groups))
+            show("ranker", ours, name, theirs)
+            show("its trees alone, from the same rows", growing, name, theirs)
 
     def run(self, cases: Sequence[str] = ()) -> None:
-        for case in cases or ("ingest", "als", "nmf", "hybrid", "knn", "ease", "trees"):
-            getattr(self, case)()
+        warnings.simplefilter("ignore", implicit.utils.ParameterWarning)
+        self.kindred("import", "events", self.events)
+        for case in ("ingest", "reading", "als", "nmf", "svd", "hybrid", "knn", "ease", "ranker"):
+            if not cases or case in cases:
+                getattr(self, case)()
 
 
 def show(work: str, ours: float, peer: str, theirs: float) -> None:
-    print(f"{work}: {ours:.3f} s, {peer} {theirs:.3f} s, {theirs / ours:.1f}x", flush=True)
+    report(work, seconds=round(ours, 4), peer=peer, peer_seconds=round(theirs, 4), lead=round(theirs / ours, 1))
 
 
 def main() -> None:
@@ -143,11 +176,9 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--factors", type=int)
-    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     with scratch(options.build / "kindred") as kindred:
-        kindred("import", "events", options.events)
-        Race(options.build, options.events, kindred, options.factors, options.repeats).run(options.cases)
+        Race(options.build, options.events, kindred, options.factors).run(options.cases)
 
 
 if __name__ == "__main__":

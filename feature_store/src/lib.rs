@@ -22,7 +22,7 @@ pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, NewMod
 pub use error::{Error, Place, Result};
 pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
 pub use snapshot::{Candidate, Column, Columns, Dictionary, Entities, Event, History, Query, Snapshot};
-pub use storage::{Location, Postgres, Storage};
+pub use storage::{IdentifiedEvent, Location, Postgres, Storage, StoredEvent};
 pub use time::{Duration, Time};
 pub use top_k::{Scored, TopK};
 pub use value::{Kind, Record, Token, Value, Word, parse_number, widen};

@@ -4,13 +4,12 @@ use std::path::Path;
 
 use super::Dataset;
 use crate::storage::{Change, Location, Store};
-use crate::{Error, Result, Time};
+use crate::{Error, Result};
 
 impl Dataset {
     /// Writes one consistent state to a new file. Writes go on meanwhile.
     pub fn back_up(&self, path: &Path) -> Result<()> {
-        let (copy, source) = (Store::open(&Location::File(path.into()))?, Store::open(&self.location)?);
-        copy.write(|| copy.copy_from(&source).and_then(|()| copy.log(Change::Restored, Time::now()))).map(drop)
+        Store::open(&self.location)?.copy_to(path)
     }
 
     /// Takes the content of a backup, in one transaction. Only an empty dataset does so without `replace`.

@@ -97,14 +97,14 @@ struct Lookup<'a, I> {
 }
 
 impl<'a, I: Index> Lookup<'a, I> {
-    fn new(names: &'a [CompactString]) -> Self {
-        Self { names, found: vec![None; names.len()] }
+    fn new(names: &'a [CompactString], naming: &Naming<I>) -> Self {
+        Self { names, found: naming.known.find_all(names) }
     }
 
     #[inline]
     fn intern(&mut self, code: Option<u32>, naming: &mut Naming<I>) -> Option<I> {
         let code = code? as usize;
-        Some(*self.found[code].get_or_insert_with(|| naming.intern(&self.names[code])))
+        Some(*self.found[code].get_or_insert_with(|| naming.add(&self.names[code])))
     }
 
     /// Whether `code` stands for `index`, without adding a name.
@@ -125,8 +125,9 @@ impl Transaction<'_> {
         for (n, context) in batch.contexts.iter_mut().enumerate() {
             self.declared.admit(Scope::Event, context).map_err(|e| e.within(format_args!("events[{n}].context")))?;
         }
-        let (mut kinds, mut users) = (Lookup::new(&batch.kinds), Lookup::new(&batch.users));
-        let (mut items, mut groups) = (Lookup::new(&batch.items), Lookup::new(&batch.groups));
+        let (mut kinds, mut users) = (Lookup::new(&batch.kinds, &self.types), Lookup::new(&batch.users, &self.users));
+        let (mut items, mut groups) =
+            (Lookup::new(&batch.items, &self.items), Lookup::new(&batch.groups, &self.groups));
         let mut contexts: Vec<Option<ContextIx>> = vec![None; batch.contexts.len()];
         let mut new: Vec<(StoredEvent, Option<&str>)> = Vec::with_capacity(batch.rows.len());
         let mut new_ids = HashMap::<&str, StoredEvent>::default();

@@ -24,7 +24,7 @@ use writer::Writer;
 
 use crate::declared::{Declared, Scope};
 use crate::records::{Counts, Edit, EntityRecord, EventRecord, EventSelector};
-use crate::storage::{Change, Location, Store};
+use crate::storage::{Change, IdentifiedEvent, Location, Store};
 use crate::{Error, EventIx, Index, Result, Side, Snapshot};
 
 /// Every method may block. A write returns once it is durable and visible, and stores nothing if it fails.
@@ -143,6 +143,18 @@ impl Dataset {
             event.context = follower::typed(&catalog.declared, Scope::Event, std::mem::take(&mut event.context));
         }
         Ok(events)
+    }
+
+    /// At most `limit` events from index `from` on, as they are stored, and a catalog that names all their indices.
+    pub fn stored_events(&self, from: usize, limit: usize) -> Result<(Vec<IdentifiedEvent>, Arc<Snapshot>)> {
+        loop {
+            let epoch = self.follower.refresh(false)?.epoch;
+            let events = self.reader.lock().events_from(from, limit)?;
+            // After an erasure or a restore, the indices stand for something else.
+            if let Some(catalog) = Some(self.follower.refresh(false)?).filter(|catalog| catalog.epoch == epoch) {
+                return Ok((events, catalog));
+            }
+        }
     }
 
     /// The matching events in order of arrival, or `None` for a selector that matches all.

@@ -14,7 +14,7 @@ use crate::{ContextIx, Dictionary, GroupIx, Index, ItemIx, Record, Result, Side,
 
 /// A dictionary, and the names that this transaction adds to it.
 pub(super) struct Naming<I> {
-    known: Dictionary<I>,
+    pub known: Dictionary<I>,
     added: IndexSet<CompactString, RandomState>,
 }
 
@@ -32,7 +32,12 @@ impl<I: Index> Naming<I> {
     }
 
     pub fn intern(&mut self, name: &str) -> I {
-        self.known.find(name).unwrap_or_else(|| I::new(self.known.len() + self.added.insert_full(name.into()).0))
+        self.known.find(name).unwrap_or_else(|| self.add(name))
+    }
+
+    /// For a name that is not `known`.
+    pub fn add(&mut self, name: &str) -> I {
+        I::new(self.known.len() + self.added.insert_full(name.into()).0)
     }
 
     fn truncate(&mut self, len: usize) {

@@ -123,10 +123,17 @@ impl Table {
                 ]);
             }
             if self.headers.len() > CACHED_CELLS {
-                let cells = keyed
-                    .iter()
-                    .filter_map(|[situations, subjects]| self.cell(*situations.first()?, *subjects.first()?));
-                self.touch(layout, cells.collect::<SmallVec<[Cell; BLOCK]>>().into_iter());
+                let mut cells = SmallVec::<[Cell; 2 * BLOCK]>::new();
+                for [situations, subjects] in &keyed {
+                    let margin = layout.per_subject.then_some(&EVERY);
+                    let keys = situations
+                        .first()
+                        .into_iter()
+                        .chain(margin)
+                        .filter_map(|&situation| Some((situation, *subjects.first()?)));
+                    cells.extend(keys.filter_map(|(situation, subject)| self.cell(situation, subject)));
+                }
+                self.touch(layout, cells.into_iter());
             }
             for (position, fact, [situations, subjects]) in itertools::izip!(block * BLOCK.., facts, &mut keyed) {
                 if situations.is_empty() || subjects.is_empty() {

@@ -42,8 +42,19 @@ impl<I: Index> Dictionary<I> {
     }
 
     pub fn find(&self, name: &str) -> Option<I> {
-        let Shared { names, positions, hasher } = &*self.shared;
-        let position = *positions.read().find(hasher.hash_one(name), |&n| names[n as usize] == name)? as usize;
+        self.find_in(&self.shared.positions.read(), name)
+    }
+
+    /// Takes the lock once, so that the lookups' cache misses overlap.
+    pub(crate) fn find_all(&self, names: &[CompactString]) -> Vec<Option<I>> {
+        let positions = self.shared.positions.read();
+        names.iter().map(|name| self.find_in(&positions, name)).collect()
+    }
+
+    #[inline]
+    fn find_in(&self, positions: &HashTable<u32>, name: &str) -> Option<I> {
+        let Shared { names, hasher, .. } = &*self.shared;
+        let position = *positions.find(hasher.hash_one(name), |&n| names[n as usize] == name)? as usize;
         (position < self.len).then(|| I::new(position))
     }
 

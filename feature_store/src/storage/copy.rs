@@ -28,6 +28,16 @@ const COPIED: [(&str, usize); 16] = [
 const ROWS_AT_A_TIME: usize = 4_096;
 
 impl Store {
+    /// Writes one consistent state to a new file.
+    pub fn copy_to(&self, path: &std::path::Path) -> Result<()> {
+        if let Self::Sqlite(connection) = self {
+            return connection.copy_to(path);
+        }
+        let copy = Self::open(&super::Location::File(path.into()))?;
+        copy.write(|| copy.copy_from(self).and_then(|()| copy.log(super::Change::Restored, crate::Time::now())))
+            .map(drop)
+    }
+
     /// Replaces everything with one consistent state of `source`. Call it within a write.
     pub fn copy_from(&self, source: &Store) -> Result<()> {
         source.read(|| {

@@ -27,6 +27,9 @@ pub struct StoredEvent {
     pub value: Option<f64>,
 }
 
+/// With its index, and its id if it has one.
+pub type IdentifiedEvent = (EventIx, Option<String>, StoredEvent);
+
 impl StoredEvent {
     fn read(row: &Row<'_>) -> Result<Self> {
         let integer = |column| row.cell(column).map(|value| value.as_i64().ok());
@@ -139,6 +142,14 @@ impl Store {
             params![from as i64, limit as i64],
             read_record,
         )
+    }
+
+    /// At most `limit` events from index `from` on, each with its id.
+    pub fn events_from(&self, from: usize, limit: usize) -> Result<Vec<IdentifiedEvent>> {
+        let sql = format!("SELECT {CONTENT}, idx, id FROM events WHERE idx >= ?1 ORDER BY idx LIMIT ?2");
+        self.select(&sql, params![from as i64, limit as i64], |row| {
+            Ok((EventIx::new(row.get::<u32>(7)? as usize), row.get(8)?, StoredEvent::read(row)?))
+        })
     }
 
     /// The number of events from index `from` on, and their first and last time.

@@ -16,7 +16,7 @@ mod sqlite;
 use std::path::PathBuf;
 
 pub(crate) use catalog::{AttributeEdit, Change, Names, StoredFile};
-pub(crate) use events::StoredEvent;
+pub use events::{IdentifiedEvent, StoredEvent};
 use parameter::{Parameter, Parameters, params};
 pub use postgres::Postgres;
 use rusqlite::types::{FromSql, ValueRef};

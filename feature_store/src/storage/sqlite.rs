@@ -96,6 +96,12 @@ impl Connection {
         check_format(name, pragma("user_version")?).map(|()| connection)
     }
 
+    /// The copy has no free pages, and so no trace of deleted rows.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        self.0.execute("VACUUM INTO ?1", [path.to_string_lossy()])?;
+        Ok(rusqlite::Connection::open(path)?.execute_batch("PRAGMA journal_mode = WAL")?)
+    }
+
     /// Reads every page.
     pub fn check(&self) -> Result<()> {
         let finding: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;

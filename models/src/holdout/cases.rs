@@ -48,10 +48,13 @@ impl Case {
         self.answers.iter().filter(|answer| answer.grade > 0.0)
     }
 
-    /// The items that the request has had before.
+    /// The items that the request has had before: of a very long history, those that models read.
     pub(crate) fn history(&self, snapshot: &Snapshot) -> Vec<ItemIx> {
-        let stored =
-            snapshot.own_events(&self.query).filter_map(|index| snapshot.history.get(index)?.item).collect_vec();
+        let stored = snapshot
+            .own_events(&self.query)
+            .filter_map(|index| snapshot.history.get(index)?.item)
+            .take(kindred_feature_store::limits::OWN_EVENTS)
+            .collect_vec();
         stored.into_iter().rev().chain(self.query.history.iter().copied()).collect()
     }
 }

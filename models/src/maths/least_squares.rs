@@ -49,35 +49,14 @@ pub struct System<'a> {
     pub prior: Option<(&'a Dense, f32)>,
 }
 
-/// Whose fixed rows a pass over one row's entries brings into the cache.
-#[derive(Clone, Copy)]
-enum Ahead<'a> {
-    Nothing,
-    /// Those that it is about to read.
-    Own(&'a [Entry]),
-    /// Every fourth of these, which a later row will read, so that memory is busy while this row is in the cache.
-    Next(&'a [Entry]),
-}
-
 impl System<'_> {
-    /// For a row's pass number `pass`, where the first is the residual's.
-    #[inline(always)]
-    fn ahead<'a>(&self, matrix: &'a Sparse, row: usize, pass: usize) -> Ahead<'a> {
-        let (onward, length) = (matrix.onward(row), matrix.row(row).len());
-        match pass {
-            _ if self.fixed.values().len() <= CACHED_VALUES => Ahead::Nothing,
-            _ if pass == 0 || 4 * length * self.fixed.width() > CACHED_VALUES => Ahead::Own(onward),
-            _ => Ahead::Next(onward.get(length + pass % 4..).unwrap_or_default()),
-        }
-    }
-
     /// `product` becomes the system's matrix times `vector`, less its right-hand side if `RESIDUAL`.
     #[inline(always)]
     fn multiply<S: Simd, const RESIDUAL: bool>(
         &self,
         simd: S,
         entries: &[Entry],
-        ahead: Ahead<'_>,
+        onward: &[Entry],
         vector: &[f32],
         product: &mut [f32],
     ) {
@@ -97,14 +76,8 @@ impl System<'_> {
         }
         let (fours, rest) = entries.as_chunks::<4>();
         for (n, four) in fours.iter().enumerate() {
-            match ahead {
-                Ahead::Nothing => {}
-                Ahead::Own(onward) => prefetch_ahead(onward, 4 * n, self.fixed),
-                Ahead::Next(following) => {
-                    if let Some(entry) = following.get(4 * n) {
-                        simd::prefetch(self.fixed.row(entry.at()));
-                    }
-                }
+            if RESIDUAL && self.fixed.values().len() > CACHED_VALUES {
+                prefetch_ahead(onward, 4 * n, self.fixed);
             }
             self.add_entries::<S, RESIDUAL, 4>(simd, *four, vector, product);
         }
@@ -164,14 +137,14 @@ kernel! {
                 system.prior.iter().for_each(|(means, _)| row.copy_from_slice(means.row(position)));
                 continue;
             }
-            system.multiply::<_, true>(simd, entries, system.ahead(matrix, position, 0), row, gradient);
+            system.multiply::<_, true>(simd, entries, matrix.onward(position), row, gradient);
             if let Some((means, penalty)) = system.prior {
                 simd::add(simd, gradient, -penalty, means.row(position));
             }
             let (mut previous, mut initial) = (f32::INFINITY, 0.0);
             // With the shared part as preconditioner, there are no more distinct directions than this.
             let steps = if let Shared::Diagonal(_) = system.shared { system.steps.min(entries.len() + 1) } else { system.steps };
-            for pass in 1..=steps {
+            for _ in 0..steps {
                 for ((scaled, gradient), inverse) in scaled.iter_mut().zip(&*gradient).zip(&*inverse) {
                     *scaled = gradient * inverse;
                 }
@@ -181,7 +154,7 @@ kernel! {
                     break;
                 }
                 simd::blend(simd, direction, length / previous, -1.0, scaled);
-                system.multiply::<_, false>(simd, entries, system.ahead(matrix, position, pass), direction, product);
+                system.multiply::<_, false>(simd, entries, &[], direction, product);
                 let step = length / simd::dot(simd, direction, product).max(1e-30);
                 simd::add(simd, row, step, direction);
                 simd::add(simd, gradient, step, product);

@@ -6,9 +6,8 @@ mod text;
 use std::io::Write;
 
 use itertools::Itertools;
-use kindred_feature_store::records::{EventRecord, EventSelector};
 use kindred_feature_store::schema::Scope;
-use kindred_feature_store::{Dataset, Entities, Index, Kind, Place, Result, Time, Value};
+use kindred_feature_store::{Dataset, Dictionary, Entities, Index, Kind, Place, Result, StoredEvent, Time, Value};
 use kindred_proto::v1::{ExportRequest, FileType};
 
 use crate::files::Field;
@@ -18,7 +17,8 @@ use crate::wire;
 const PAGE_ROWS: usize = 1 << 15;
 
 type Header = (String, Kind);
-type Page = Vec<Vec<Value>>;
+/// Rows end to end.
+type Page = Vec<Value>;
 
 pub fn export(dataset: &Dataset, request: &ExportRequest, out: impl Write + Send) -> Result<()> {
     let (scope, catalog) = (wire::scope(request.table()).ok_or("is required").at("table")?, dataset.catalog()?);
@@ -37,29 +37,46 @@ pub fn export(dataset: &Dataset, request: &ExportRequest, out: impl Write + Send
         (if Field::is_name(name) || name.contains('.') { format!("{wrapper}.{name}") } else { name.into() }, field.kind)
     });
     let (headers, present) = (own.chain(wrapped).collect_vec(), (!request.history).then(|| catalog.present()));
-    let pages: Box<dyn Iterator<Item = Result<Page>>> = match scope {
+    let pages: Box<dyn Iterator<Item = Result<Page>> + Send> = match scope {
         Scope::Event => Box::new(events(dataset, &further)),
         Scope::User => Box::new(entities(&catalog.users, &further, present)),
         Scope::Item => Box::new(entities(&catalog.items, &further, present)),
     };
-    match request.r#type() {
-        FileType::Unspecified => text::csv(&headers, pages, out),
-        FileType::JsonLines => text::json_lines(&headers, pages, out),
-        FileType::Parquet => parquet::write(&headers, pages, out),
-    }
+    std::thread::scope(|scope| {
+        // The next page is read while the last is written.
+        let ((sender, read), mut pages) = (std::sync::mpsc::sync_channel(1), pages);
+        scope.spawn(move || pages.try_for_each(|page| sender.send(page)));
+        match request.r#type() {
+            FileType::Unspecified => text::csv(&headers, read.into_iter(), out),
+            FileType::JsonLines => text::json_lines(&headers, read.into_iter(), out),
+            FileType::Parquet => parquet::write(&headers, read.into_iter(), out),
+        }
+    })
 }
 
 fn events<'a>(dataset: &'a Dataset, further: &'a [&str]) -> impl Iterator<Item = Result<Page>> + 'a {
-    let row = |EventRecord { id, kind, user, item, group, time, value, mut context }| {
-        let [id, kind, user, item, group] = [id, kind, user, item, group].map(|id| id.map(|id| Value::text(&id)));
-        let own = [id, kind, user, item, time.map(Value::Time), value.map(Value::Number), group];
-        own.into_iter().chain(further.iter().map(|name| context.remove(*name))).map(Option::unwrap_or_default).collect()
-    };
+    fn id<I: Index>(ids: &Dictionary<I>, index: Option<I>) -> Value {
+        index.map(|index| Value::text(ids.name(index))).unwrap_or_default()
+    }
     let mut from = 0;
     std::iter::from_fn(move || {
-        let page = dataset.events(&EventSelector::default(), from, PAGE_ROWS).map(|events| {
+        let page = dataset.stored_events(from, PAGE_ROWS).map(|(events, catalog)| {
             from = events.last()?.0.get() + 1;
-            Some(events.into_iter().map(|(_, event)| row(event)).collect())
+            let columns = further.iter().map(|name| catalog.contexts.get(name)).collect_vec();
+            let mut page = Page::with_capacity(events.len() * (EVENT_FIELDS.len() + further.len()));
+            for (_, own, StoredEvent { time, user, item, group, context, kind, value }) in events {
+                page.extend([
+                    own.map(|id| Value::text(&id)).unwrap_or_default(),
+                    id(&catalog.types, kind),
+                    id(&catalog.users.ids, user),
+                    id(&catalog.items.ids, item),
+                    time.map(Value::Time).unwrap_or_default(),
+                    value.map(Value::Number).unwrap_or_default(),
+                    id(&catalog.groups, group),
+                ]);
+                page.extend(columns.iter().map(|column| column.at(context.map(Index::get), Time::MAX).clone()));
+            }
+            Some(page)
         });
         page.transpose()
     })
@@ -77,7 +94,7 @@ fn entities<'a, I: Index>(
             let values = further.iter().map(|name| all.attributes.get(name).at(Some(index.get()), time).clone());
             [Value::text(all.ids.name(index))].into_iter().chain(stamp).chain(values).collect_vec()
         };
-        present.map_or_else(|| all.change_times(index), |time| vec![time]).into_iter().map(row).collect_vec()
+        present.map_or_else(|| all.change_times(index), |time| vec![time]).into_iter().flat_map(row).collect_vec()
     };
     let page = move |first: usize| {
         Ok((first..all.ids.len().min(first + PAGE_ROWS))

@@ -13,6 +13,8 @@ use parquet::schema::types::{Type, TypePtr};
 
 use super::{Header, Page};
 
+const TEXT_BYTES: usize = 1 << 16;
+
 fn column((name, kind): &Header) -> Written<TypePtr> {
     let (physical, logical) = match kind {
         Kind::Number => (Physical::DOUBLE, None),
@@ -42,7 +44,7 @@ fn write_column<'a, T: DataType>(
     writer: &mut SerializedColumnWriter<'_>,
     values: impl Iterator<Item = &'a Value>,
     is_list: bool,
-    entries: impl Fn(&Value, &mut Vec<T::T>),
+    mut entries: impl FnMut(&Value, &mut Vec<T::T>),
 ) -> Written<()> {
     let (mut data, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
     for value in values {
@@ -59,7 +61,9 @@ fn write_column<'a, T: DataType>(
 fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[Header], page: &Page) -> Written<()> {
     let mut group = file.next_row_group()?;
     for (n, (_, kind)) in headers.iter().enumerate() {
-        let (Some(mut writer), values) = (group.next_column()?, page.iter().map(|row| &row[n])) else { break };
+        let (Some(mut writer), values) = (group.next_column()?, page.iter().skip(n).step_by(headers.len())) else {
+            break;
+        };
         match kind {
             Kind::Number => {
                 write_column::<DoubleType>(&mut writer, values, false, |value, data| data.extend(value.number()))
@@ -73,12 +77,21 @@ fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[He
             Kind::Vector => write_column::<FloatType>(&mut writer, values, true, |value, data| {
                 data.extend(if let Value::Vector(numbers) = value { &numbers[..] } else { &[] });
             }),
-            Kind::List => write_column::<ByteArrayType>(&mut writer, values, true, |value, data| {
-                data.extend(value.words().iter().map(|word| word.as_str().into()));
-            }),
-            Kind::Category | Kind::Text => write_column::<ByteArrayType>(&mut writer, values, false, |value, data| {
-                data.extend((!value.is_missing()).then(|| value.to_string().into_bytes().into()));
-            }),
+            // Entries are slices of shared buffers, which spares an allocation for each.
+            Kind::Category | Kind::Text | Kind::List => {
+                let mut buffer = bytes::BytesMut::new();
+                write_column::<ByteArrayType>(&mut writer, values, *kind == Kind::List, |value, data| {
+                    let mut push = |text: &str| {
+                        buffer.reserve(if buffer.capacity() < text.len() { TEXT_BYTES } else { 0 });
+                        buffer.extend_from_slice(text.as_bytes());
+                        data.push(buffer.split().freeze().into());
+                    };
+                    match value {
+                        Value::List(_) if *kind != Kind::List => push(&value.to_string()),
+                        _ => value.words().iter().for_each(|word| push(word.as_str())),
+                    }
+                })
+            }
         }?;
         writer.close()?;
     }

@@ -11,7 +11,7 @@ pub(super) fn csv(headers: &[Header], pages: impl Iterator<Item = Result<Page>>,
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(headers.iter().map(|(name, _)| literal(name).into_owned())).map_err(io::Error::from)?;
     for page in pages {
-        for row in page? {
+        for row in page?.chunks(headers.len()) {
             let mut write = |value: &Value| match value {
                 Value::Missing => csv.write_field(""),
                 Value::Text(word) => csv.write_field(&*literal(word.as_str())),
@@ -33,8 +33,8 @@ pub(super) fn json_lines(
     mut out: impl Write,
 ) -> Result<()> {
     for page in pages {
-        for row in page? {
-            let members = headers.iter().zip(&row).filter(|(_, value)| !value.is_missing());
+        for row in page?.chunks(headers.len()) {
+            let members = headers.iter().zip(row).filter(|(_, value)| !value.is_missing());
             let object: serde_json::Map<_, _> =
                 members.map(|((name, _), value)| (name.clone(), value.to_json())).collect();
             serde_json::to_writer(&mut out, &object).map_err(io::Error::from)?;

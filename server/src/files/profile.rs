@@ -85,7 +85,9 @@ impl Profile {
                 self.fractional |= number.fract() != 0.0;
                 self.plain_numbers += 1;
             }
-            if !self.numbers.neither && !numbers::is_not_finite(cell) {
+            // Digits alone read alike under both marks, unless they are a code.
+            let is_plain = is_whole && cell.len() < 16 && !cell.starts_with('0');
+            if !self.numbers.neither && !is_plain && !numbers::is_not_finite(cell) {
                 self.numbers
                     .observe(cell, [Decimal::Point, Decimal::Comma].map(|decimal| numbers::parse(cell, decimal)));
             }

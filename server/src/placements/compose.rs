@@ -156,7 +156,7 @@ impl<'a> Occasion<'a> {
             .snapshot
             .own_events(self.query)
             .filter_map(|index| self.snapshot.history.get(index))
-            .take_while(|_| !seen.is_empty());
+            .take(if seen.is_empty() { 0 } else { kindred_feature_store::limits::OWN_EVENTS });
         let chosen = own.filter_map(|event| Some((event.item?, event.time))).into_grouping_map().max();
         let ignored = seen
             .iter()
