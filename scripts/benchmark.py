@@ -13,7 +13,7 @@ import argparse
 import http.client
 import json
 import time
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import calls
@@ -37,13 +37,14 @@ def measured(kindred: Kindred, name: str, *words: object) -> bool:
 
 def time_call(kindred: Kindred, address: str, channel: grpc.Channel, one: calls.Call) -> None:
     name, requests = f"{one.method} {one.label}".strip(), map(one.request, count())
+    most = 1 if one.once else None
     try:
         as_json = calls.over_json(http.client.HTTPConnection(address), calls.path(one.method))
-        figures = {"json_ms": calls.median_ms(as_json, requests)}
+        figures = {"json_ms": calls.median_ms(as_json, islice(requests, most))}
     except RuntimeError as error:
         report(name, refused=str(error)[-160:])
         return
-    figures["grpc_ms"] = calls.median_ms(calls.over_grpc(channel, one.method), requests)
+    figures["grpc_ms"] = calls.median_ms(calls.over_grpc(channel, one.method), islice(requests, most))
     if one.command:
         kindred(*one.command.split(), "--server", address)
         figures["cli_ms"] = round(1e3 * kindred.seconds, 1)
@@ -52,6 +53,8 @@ def time_call(kindred: Kindred, address: str, channel: grpc.Channel, one: calls.
 
 def time_calls(kindred: Kindred, models: list[str], only_user: str | None) -> None:
     generate_client(kindred.data)
+    for spare in calls.SPARE_MODELS:
+        kindred("train", spare, "--algorithm", "random")
     start = time.perf_counter()
     with kindred.serving(until_ready=True) as address:
         report("start-up", seconds=round(time.perf_counter() - start, 2), megabytes=megabytes(kindred.pid, "VmRSS"))
@@ -79,13 +82,22 @@ def time_bulk(kindred: Kindred, models: list[str]) -> None:
         "backup": ["backup", backup],
         "restore": ["restore", backup, "--dataset", "restored"],
         "erase": ["erase", "--user", "1", "--dataset", "restored"],
+        "key create": ["key", "create", "timed", "--scope", "read"],
+        "key delete": ["key", "delete", "timed"],
     }
     if "als" in models:
         commands["one cold recommend"] = ["recommend", "--model", "als"]
         commands["lists for all users"] = ["recommend", "--model", "als", "--all-users"]
-        commands["vectors"] = ["vectors", "items", "--model", "als"]
+    if "ranker" in models:
+        commands["training rows"] = ["rows", "--model", "ranker"]
     for name, words in commands.items():
         measured(kindred, name, *words)
+    if "als" in models:
+        for side in ("users", "items"):
+            (kindred.data / f"{side}.vectors.csv").write_text(kindred("vectors", side, "--model", "als"))
+            report(f"vectors of {side}", seconds=round(kindred.seconds, 2), peak_megabytes=kindred.peak_megabytes)
+        files = (f"--{side}={kindred.data}/{side}.vectors.csv" for side in ("users", "items"))
+        measured(kindred, "import factors", "import-factors", "factors", *files, "--dataset", "restored")
 
 
 def run(build: Path, name: str, only: list[str] | None, parts: list[str]) -> None:

@@ -18,17 +18,22 @@ from google.protobuf import descriptor, descriptor_pool, json_format, message_fa
 Request = dict[str, Any]
 Send = Callable[[Request], object]
 SECONDS_PER_CALL, MOST_CALLS = 0.3, 100
+SPARE_MODELS = ("spare0", "spare1")
 SERVICES = ("admin", "data", "evaluation", "model", "placement", "recommendation")
 
 
 @dataclass
 class Call:
-    """`request` gives the nth request, and `command` does the same from the command line."""
+    """`request` gives the nth request, and `command` does the same from the command line.
+
+    A call that uses something up is made `once` over each interface.
+    """
 
     method: str
     request: Callable[[int], Request]
     command: str = ""
     label: str = ""
+    once: bool = False
 
 
 @cache
@@ -68,7 +73,7 @@ def median_ms(send: Send, requests: Iterator[Request]) -> float:
         # The first call may load something, and does not count.
         if len(seconds) > 1 and sum(seconds[1:]) > SECONDS_PER_CALL:
             break
-    return round(1e3 * median(seconds[1:]), 3)
+    return round(1e3 * median(seconds[1:] or seconds), 3)
 
 
 def of_model(model: str, users: list[str], items: list[str]) -> list[Call]:
@@ -108,13 +113,18 @@ def of_lifecycle(model: str, user: str) -> list[Call]:
     """Later ones use what earlier ones made."""
     policy = {"diversity": 0.3, "fatigue": {"penalty": 0.1}}
     placement = {"sources": [{"model": model}], "policy": policy}
+
+    def started(n: int) -> Request:
+        return {"experiment": {"name": f"e{n}", "placement": f"p{n}", "challengers": ["p2"]}}
+
     return [
         *(Call(method, lambda _: {"id": 1}) for method in ("GetJob", "WatchJob", "CancelJob")),
         Call("GetModel", lambda _: {"model": model}, f"models {model}"),
         Call("PromoteModel", lambda _: {"model": model, "version": 1}, f"promote {model} 1"),
         Call("PruneModel", lambda _: {"model": model}, f"prune {model}"),
         Call("SetSchedule", lambda _: {"schedule": {"model": model, "every": "30d"}}, f"schedule {model} --every 30d"),
-        Call("SetPlacement", lambda n: {"placement": placement | {"name": f"p{n % 2}"}}),
+        Call("SetPlacement", lambda n: {"placement": placement | {"name": f"p{n % 3}"}}),
+        Call("StartExperiment", started, once=True),
         Call(
             "Recommend",
             lambda _: {"placement": "p0", "user": user},
@@ -122,6 +132,10 @@ def of_lifecycle(model: str, user: str) -> list[Call]:
             "placement",
         ),
         Call("ListImpressions", lambda _: {}),
+        Call("GetExperiment", lambda _: {"name": "e0"}, "experiment show e0"),
+        Call("StopExperiment", lambda n: {"name": f"e{n}"}, once=True),
+        Call("DeletePlacement", lambda n: {"name": f"p{n}"}, once=True),
+        Call("DeleteModel", lambda n: {"model": SPARE_MODELS[n]}, once=True),
     ]
 
 
@@ -132,11 +146,12 @@ def of_data(users: list[str], items: list[str]) -> list[Call]:
         return users[n % len(users)]
 
     def event(n: int) -> Request:
-        return {"events": [{"id": f"e{n}", "user": user(n), "item": items[0], "value": 1 + n % 2}]}
+        return {"events": [{"id": f"e{n}", "user": user(n), "item": items[0], "type": "timed", "value": 1 + n % 2}]}
 
     def changed(side: str) -> Callable[[int], Request]:
         return lambda n: {side: [{"id": f"new{n}", "attributes": {"stock": n}}], "patch": True}
 
+    with_kpi = [{"id": one, "attributes": {"kpi": n % 7}} for n, one in enumerate(users)]
     plain = {"ListSchedules": "schedule", "GetStats": "stats", "GetSchema": "schema", "CheckData": "check"}
     plain |= {"ListModels": "models", "ListJobs": "jobs", "ListAlgorithms": "algorithms", "ListKeys": "key list"}
     plain |= {"ListPlacements": "placement show", "ListExperiments": "experiment show"}
@@ -149,6 +164,8 @@ def of_data(users: list[str], items: list[str]) -> list[Call]:
         Call("RecordEvents", event),
         Call("GetEvent", lambda _: {"id": "e0"}),
         Call("UpsertEvents", event),
+        Call("UpsertUsers", lambda _: {"users": with_kpi, "patch": True}, label=f"of {len(users)}"),
+        Call("SuggestValues", lambda _: {"kpi": "kpi"}),
         Call("MergeGuest", lambda n: {"guestUser": f"guest{n}", "user": user(n)}, f"merge guest {users[0]}"),
         Call("DeleteEvents", lambda n: {"selectors": [{"id": f"e{n}"}]}),
         Call("UpsertUsers", changed("users")),

@@ -5,7 +5,7 @@ python scripts/speed.py target/release EVENTS.csv.gz [CASE...] [--factors N]
 
 Kindred's side is the whole `kindred train` process: loading, fitting and storing. A peer's is its fit alone, with the
 matrix already in memory. Each is the best of up to five runs, begun within three seconds.
- For the peers' best BLAS, leave OPENBLAS_CORETYPE unset.
+For the peers' best BLAS, leave OPENBLAS_CORETYPE unset.
 """
 
 from __future__ import annotations
