@@ -71,9 +71,16 @@ class Race:
             seconds.append(time.perf_counter() - start)
         return min(seconds)
 
-    def train(self, algorithm: str, **settings: object) -> float:
+    def train(self, algorithm: str, *where: str, **settings: object) -> float:
         flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-        return self.timed(lambda: self.kindred("train", algorithm, "--algorithm", algorithm, *flags))
+        return self.timed(lambda: self.kindred("train", algorithm, "--algorithm", algorithm, *where, *flags))
+
+    def cold_and_held(self, algorithm: str, peer: str, theirs: float, **settings: object) -> None:
+        """For fits so short that reading the events decides them: also on a server, which holds the events."""
+        show(algorithm, self.train(algorithm, **settings), peer, theirs)
+        with self.kindred.serving(until_ready=True) as address:
+            self.kindred.wait_until_idle()
+            show(f"{algorithm}, on a server", self.train(algorithm, "--server", address, **settings), peer, theirs)
 
     def ingest(self) -> None:
         """The peer fills one bare table, without an index or a check for repeats."""
@@ -127,7 +134,7 @@ class Race:
     def knn(self) -> None:
         x, model = self.counts.astype(np.float64), implicit.nearest_neighbours.CosineRecommender(K=100)
         theirs = self.timed(lambda: model.fit(x, show_progress=False))
-        show("knn", self.train("knn", neighbours=100), "implicit", theirs)
+        self.cold_and_held("knn", "implicit", theirs, neighbours=100)
 
     def ease(self) -> None:
         x = self.counts.log1p()
@@ -138,7 +145,7 @@ class Race:
     def svd(self) -> None:
         x, factors = self.counts.log1p(), self.factors or 64
         theirs = self.timed(lambda: randomized_svd(x, factors, n_iter=8, random_state=0))
-        show("svd", self.train("svd", factors=factors, iterations=8, tolerance=0), "scikit-learn", theirs)
+        self.cold_and_held("svd", "scikit-learn", theirs, factors=factors, iterations=8, tolerance=0)
 
     def ranker(self) -> None:
         """The peers get the rows ready made. Kindred's time includes replaying history to make them."""
