@@ -25,13 +25,17 @@ from tasks import Kindred, call, generate_client, megabytes, report, scratch
 PARTS = ("train", "calls", "bulk", "peers")
 
 
+def report_last_command(kindred: Kindred, name: str) -> None:
+    report(name, seconds=round(kindred.seconds, 2), peak_megabytes=kindred.peak_megabytes)
+
+
 def measured(kindred: Kindred, name: str, *words: object) -> bool:
     try:
         kindred(*words)
     except RuntimeError as error:
         report(name, refused=str(error).strip()[-160:])
         return False
-    report(name, seconds=round(kindred.seconds, 2), peak_megabytes=kindred.peak_megabytes)
+    report_last_command(kindred, name)
     return True
 
 
@@ -95,7 +99,7 @@ def time_bulk(kindred: Kindred, models: list[str]) -> None:
     if "als" in models:
         for side in ("users", "items"):
             (kindred.data / f"{side}.vectors.csv").write_text(kindred("vectors", side, "--model", "als"))
-            report(f"vectors of {side}", seconds=round(kindred.seconds, 2), peak_megabytes=kindred.peak_megabytes)
+            report_last_command(kindred, f"vectors of {side}")
         files = (f"--{side}={kindred.data}/{side}.vectors.csv" for side in ("users", "items"))
         measured(kindred, "import factors", "import-factors", "factors", *files, "--dataset", "restored")
 

@@ -54,7 +54,9 @@ impl<'a> Cursor<'a> {
     fn advance(&mut self, lens: &Lens<'_>, cut: Time, progress: &Progress) -> Result<()> {
         let due;
         (due, self.1) = self.1.split_at(self.1.partition_point(|fact| fact.time() < cut));
-        for due in due.chunks(FACTS_BETWEEN_CHECKS).chain([&[][..]]) {
+        // The remainder may be empty, and still moves the cut.
+        let blocks = due.chunks_exact(FACTS_BETWEEN_CHECKS);
+        for due in blocks.clone().chain([blocks.remainder()]) {
             progress.check()?;
             self.0.advance(lens, due, cut);
         }
