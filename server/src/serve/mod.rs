@@ -89,6 +89,13 @@ async fn repeat(host: &Arc<Host>, mut faults: Faults, interval: Duration, work: 
     }
 }
 
+/// Huge pages make loading quick. Later, the request that first touched one would wait while all 2 MiB were cleared,
+/// which takes milliseconds in a virtual machine.
+fn stop_taking_huge_pages() {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_thp_disable(true).ok();
+}
+
 pub struct Server {
     guard: Arc<Guard>,
     listener: TcpListener,
@@ -158,6 +165,7 @@ impl Server {
         readiness.set(false).await;
         let mut loaded = std::pin::pin!(futures::future::maybe_done(async {
             let faults = round(host, Faults::default(), |host, faults| host.load_all(faults)).await;
+            stop_taking_huge_pages();
             readiness.set(true).await;
             tracing::info!("ready");
             faults
