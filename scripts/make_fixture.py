@@ -19,8 +19,9 @@ SMALL = {"factors": 4, "iterations": 5}
 
 def files() -> dict[str, str]:
     dice, events = random.Random(0), ["type,user,item,time,value,group,shop"]
-    for basket in range(150):
-        user, time = dice.randrange(12), f"2020-{1 + basket // 25:02}-{1 + basket % 25:02}"
+    # Enough to fill a block of packed events.
+    for basket in range(900):
+        user, time = dice.randrange(12), f"2020-{1 + basket // 150:02}-{1 + basket % 25:02}"
         for item in sorted({user % 3 * 5 + int(6 * dice.random() ** 2) for _ in range(4)}):
             events.append(f"shown,u{user},i{item},{time},,b{basket},s{basket % 2}")
             if dice.random() < 0.8:

@@ -12,7 +12,7 @@ use crate::declared::{Declared, Scope};
 use crate::storage::{Change, Location, Names, Store};
 use crate::{Error, Event, Index, ItemIx, Record, Result, Side, Snapshot, Time, UserIx, Value};
 
-/// Events that one thread reads at a time.
+/// Events that are read at a time.
 const EVENTS_PER_READ: usize = 1 << 17;
 const EDITS_PER_READ: usize = 1 << 12;
 
@@ -90,7 +90,7 @@ impl Follower {
             if unread.len() > EVENTS_PER_READ {
                 let mut history = std::mem::take(&mut new.history);
                 std::thread::scope(|scope| {
-                    let events = scope.spawn(|| self.read_in_parallel(unread, |events| history.extend(events)));
+                    let events = scope.spawn(|| self.read_ahead(unread, |events| history.extend(events)));
                     read_catalog(store, &mut new, &mut edits_read)?;
                     events.join().map_err(|_| Error::Storage("reading events failed".into()))?
                 })?;
@@ -102,6 +102,7 @@ impl Follower {
             new.history.hide(deleted.into_iter().filter(|index| index.get() < first));
             new.epoch = if is_rewritten { position.sequence } else { old.epoch };
             new.settle_refunds(first);
+            new.find_echoes();
             (new.sequence, new.written) = (position.sequence, position.written);
             let new = Arc::new(new);
             *edits = edits_read;
@@ -111,22 +112,15 @@ impl Follower {
         })
     }
 
-    /// Reads on connections of its own. An event's row never changes, so they can differ from the caller's view only
-    /// by a deletion that the next refresh would bring anyway.
-    fn read_in_parallel(&self, range: std::ops::Range<usize>, mut take: impl FnMut(&[Event])) -> Result<()> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-        let parts = range.clone().step_by(EVENTS_PER_READ).map(|start| start..range.end.min(start + EVENTS_PER_READ));
+    /// Reads ahead of `take`, on a connection of its own. An event's row never changes, so that can differ from the
+    /// caller's view only by a deletion that the next refresh would bring anyway.
+    fn read_ahead(&self, range: std::ops::Range<usize>, mut take: impl FnMut(&[Event])) -> Result<()> {
+        let mut parts =
+            range.clone().step_by(EVENTS_PER_READ).map(|start| start..range.end.min(start + EVENTS_PER_READ));
+        let (store, (sender, read)) = (Store::open(&self.location)?, std::sync::mpsc::sync_channel(1));
         std::thread::scope(|scope| {
-            let readers = (0..threads).map(|thread| {
-                let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-                let (store, mut parts) = (Store::open(&self.location)?, parts.clone().skip(thread).step_by(threads));
-                scope.spawn(move || parts.try_for_each(|part| sender.send(store.events(part))));
-                Ok(receiver)
-            });
-            for receiver in readers.collect::<Result<Vec<_>>>()?.iter().cycle().take(parts.len()) {
-                take(&receiver.recv().map_err(|error| Error::Storage(error.to_string()))??);
-            }
-            Ok(())
+            scope.spawn(move || parts.try_for_each(|part| sender.send(store.events(part))));
+            read.into_iter().try_for_each(|events| events.map(|events| take(&events)))
         })
     }
 }

@@ -82,7 +82,7 @@ impl<'a> Lens<'a> {
     }
 
     /// The same, for an event that is at hand.
-    #[inline]
+    #[inline(always)]
     pub fn select(&self, index: EventIx, stored: &Event) -> Option<Fact> {
         let weight = stored.kind.map_or(1.0, |kind| self.meanings[kind.get()].weight);
         let event = Event { time: History::moment(index, stored, self.schema.timed), ..*stored };

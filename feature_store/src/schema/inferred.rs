@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{EventType, GroupKind, Role, Scope, ValueMeaning, event_types};
 use crate::snapshot::Totals;
-use crate::{Event, EventIx, Index, ItemSet, Kind, Query, Snapshot, Time};
+use crate::{Event, EventIx, History, Index, ItemSet, Kind, Query, Snapshot, Time};
 
 /// Inference reads users and groups from all over the history: those of about so many events, and at least so many.
 const SAMPLED_EVENTS: usize = 100_000;
@@ -40,7 +40,7 @@ pub struct Schema {
 
 impl Schema {
     pub fn infer(snapshot: &Snapshot) -> Self {
-        Self::of(snapshot, &snapshot.history.totals(), &|_| true)
+        Self::of(snapshot, snapshot.history.totals(), &|_| true)
     }
 
     /// Infers the meaning of values, groups and columns from the events that are `selected`.
@@ -143,7 +143,7 @@ impl Schema {
         for index in snapshot.own_events(query) {
             if let Some(event) = snapshot.history.get(index)
                 && let Some(item) = event.item
-                && crate::History::moment(index, event, self.timed) < cut
+                && History::moment(index, event, self.timed) < cut
                 && removes(&event.kind.map_or_else(EventType::default, |kind| meanings[kind.get()]))
             {
                 eligible.remove(item);
@@ -203,10 +203,10 @@ fn group_kind(groups: &[Vec<Event>], timed: bool, has_impressions: bool, has_con
     let at_once = several().filter(|events| events.iter().map(|event| event.time).all_equal()).count();
     let has_users = groups.iter().flatten().any(|event| event.user.is_some());
     let repeating =
-        several().filter(|events| !events.iter().map(|event| (event.item, event.kind)).all_unique()).count();
-    if has_impressions || (has_context && !has_users && 20 * repeating <= several().count()) {
+        || several().filter(|events| !events.iter().map(|event| (event.item, event.kind)).all_unique()).count();
+    if has_impressions || (has_context && !has_users && 20 * repeating() <= several().count()) {
         GroupKind::Request
-    } else if (timed && 2 * at_once >= several().count()) || (!timed && repeating == 0) {
+    } else if (timed && 2 * at_once >= several().count()) || (!timed && repeating() == 0) {
         GroupKind::Basket
     } else {
         GroupKind::Session
@@ -216,8 +216,9 @@ fn group_kind(groups: &[Vec<Event>], timed: bool, has_impressions: bool, has_con
 /// Counted for each type apart, since viewing and then buying an item is not a repeat.
 fn repeat_rate(owners: &[Vec<Event>], by_group: bool, chosen: impl Fn(&Event) -> bool) -> f32 {
     let (mut choices, mut repeats) = (0u32, 0u32);
+    let mut last_group = HashMap::default();
     for events in owners {
-        let mut last_group = HashMap::default();
+        last_group.clear();
         for event in events.iter().filter(|event| event.item.is_some() && chosen(event)) {
             let earlier = last_group.insert((event.item, event.kind), event.group);
             if !(by_group && event.group.is_some() && earlier == Some(event.group)) {

@@ -1,5 +1,10 @@
 //! A dataset's events, in order of arrival.
 
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
 use super::hidden::Hidden;
 use super::shared_vec::SharedVec;
 use super::{Event, Totals};
@@ -45,6 +50,8 @@ pub struct History {
     hidden: Hidden,
     /// Of the events that are not hidden.
     totals: Totals,
+    /// The same, counted afresh for a reader once the last event with the lowest or highest value is hidden.
+    recounted: OnceLock<Totals>,
     untimed: usize,
     newest: Time,
 }
@@ -93,8 +100,19 @@ impl History {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (EventIx, &Event)> {
-        let events = self.events.iter().enumerate().map(|(position, event)| (EventIx::new(position), event));
+        self.range(0..self.end())
+    }
+
+    pub fn range(&self, indices: Range<usize>) -> impl Iterator<Item = (EventIx, &Event)> {
+        let first = indices.start;
+        let events = self.events.range(indices).enumerate().map(move |(n, event)| (EventIx::new(first + n), event));
         events.filter(|(index, _)| self.is_visible(*index))
+    }
+
+    /// Cuts the indices into `count` runs of about equal length, for as many threads.
+    pub fn parts(&self, count: usize) -> impl IndexedParallelIterator<Item = Range<usize>> + use<> {
+        let step = self.end().div_ceil(count);
+        (0..count).into_par_iter().map(move |part| part * step..(part + 1) * step)
     }
 
     pub fn visible(&self, events: impl Iterator<Item = EventIx>) -> impl Iterator<Item = EventIx> {
@@ -121,8 +139,16 @@ impl History {
         &self.totals.of_types
     }
 
-    pub(crate) fn totals(&self) -> Totals {
-        if self.totals.has_range() { self.totals.clone() } else { self.iter().map(|(_, event)| event).collect() }
+    pub(crate) fn totals(&self) -> &Totals {
+        match self.totals.has_range() {
+            true => &self.totals,
+            false => self.recounted.get_or_init(|| self.iter().map(|(_, event)| event).collect()),
+        }
+    }
+
+    /// For before any change, which would outdate the recount.
+    fn adopt_recount(&mut self) {
+        self.recounted.take().into_iter().for_each(|totals| self.totals = totals);
     }
 
     pub(crate) fn hidden_since(&self, earlier: &Self) -> Vec<EventIx> {
@@ -130,12 +156,14 @@ impl History {
     }
 
     pub(crate) fn hide(&mut self, events: impl IntoIterator<Item = EventIx>) {
+        self.adopt_recount();
         self.hidden.extend(events, |index| {
             self.events.get(index.get()).into_iter().for_each(|event| self.totals.remove(event))
         });
     }
 
     pub(crate) fn extend(&mut self, events: &[Event]) {
+        self.adopt_recount();
         let first = self.end();
         self.hidden
             .extend((first..).zip(events).filter(|(_, event)| event.is_gap()).map(|(n, _)| EventIx::new(n)), drop);

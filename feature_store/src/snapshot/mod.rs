@@ -5,6 +5,7 @@
 
 mod columns;
 mod dictionary;
+mod echoes;
 mod entities;
 mod event;
 mod hidden;
@@ -28,8 +29,8 @@ pub use query::{Candidate, Query};
 pub(crate) use totals::Totals;
 
 use crate::declared::{Declared, Scope};
-use crate::records::{Documents, REQUEST_ID, Version};
-use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Time, Token, TypeIx, UserIx};
+use crate::records::{Documents, Version};
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Time, TypeIx, UserIx};
 
 /// Snapshots of one lineage differ only by the writes between them, so state derived from one can follow to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +62,7 @@ pub struct Snapshot {
     pub documents: Arc<Documents>,
     /// Those whose purchase has not arrived.
     pub(crate) waiting_refunds: Arc<[(EventIx, Event)]>,
+    pub(crate) echoes: echoes::Echoes,
     pub(crate) context_keys: Dictionary<ContextIx>,
     pub(crate) lineage: Lineage,
     /// When the last change was made.
@@ -120,12 +122,6 @@ impl Snapshot {
         let group = query.group.filter(|_| query.user.is_none());
         let of_user = user.into_iter().flat_map(|user| self.history.of_user(user));
         of_user.chain(group.into_iter().flat_map(|group| self.history.of_group(group)))
-    }
-
-    /// Gives the token of the request id that an event echoes.
-    pub fn request_reader(&self) -> impl Fn(&Event) -> Option<Token> + '_ {
-        let column = self.contexts.get(self.declared.spelling(Scope::Event, REQUEST_ID).unwrap_or(REQUEST_ID));
-        move |event| Some(column.at(event.row(Scope::Event), Time::MAX).words().first()?.token())
     }
 
     /// A view of the dataset as it stood just before `moment`.

@@ -1,7 +1,7 @@
 //! A refund and the purchase that it retracts both stay in the file, and are hidden from every model.
 
 use super::{Event, Snapshot};
-use crate::{EventIx, Index, TypeIx};
+use crate::{EventIx, TypeIx};
 
 const REFUNDS: [&str; 4] = ["refund", "refunded", "return", "returned"];
 const PURCHASES: [&str; 9] =
@@ -41,9 +41,7 @@ impl Snapshot {
         if first == self.history.end() || !self.types.iter().any(|(_, name)| is_one_of(name, &REFUNDS)) {
             return;
         }
-        let arrived = || {
-            (first..self.history.end()).map(EventIx::new).filter_map(|index| Some((index, *self.history.get(index)?)))
-        };
+        let arrived = || self.history.range(first..self.history.end()).map(|(index, event)| (index, *event));
         let items: crate::ItemSet = arrived().filter_map(|(_, event)| event.item).collect();
         let new: Vec<_> = arrived().filter(|(_, event)| self.is_refund(event)).collect();
         self.history.hide(new.iter().map(|(index, _)| *index));

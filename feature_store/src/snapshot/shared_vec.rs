@@ -41,8 +41,15 @@ impl<T: Clone> SharedVec<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        let chunks = self.shelves.iter().flat_map(|shelf| shelf.iter()).zip((0..self.len).step_by(CHUNK));
-        chunks.flat_map(|(chunk, first)| &chunk[..CHUNK.min(self.len - first)])
+        self.range(0..self.len)
+    }
+
+    /// As far as it reaches.
+    pub fn range(&self, range: std::ops::Range<usize>) -> impl Iterator<Item = &T> {
+        let end = range.end.min(self.len);
+        let start = range.start.min(end);
+        let chunks = (start / CHUNK..end.div_ceil(CHUNK)).filter_map(|n| Some((self.chunk(n)?, n * CHUNK)));
+        chunks.flat_map(move |(chunk, first)| &chunk[start.saturating_sub(first)..CHUNK.min(end - first)])
     }
 
     pub fn extend(&mut self, values: impl IntoIterator<Item = T>) {
@@ -107,6 +114,8 @@ mod tests {
                 (*shared.slot(position), plain[position]) = (7, 7);
             }
             assert!(shared.iter().eq(&plain) && earlier.iter().eq(&was));
+            let [start, end] = [(); 2].map(|()| random.random_range(0..plain.len() + 9));
+            assert!(shared.range(start..end).eq(plain.iter().take(end).skip(start)));
             assert!((0..plain.len() + 2).all(|n| shared.get(n) == plain.get(n)));
             assert!(shared.changed_since(&earlier).eq((0..plain.len()).filter(|&n| plain.get(n) != was.get(n))));
         }

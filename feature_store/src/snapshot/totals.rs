@@ -105,7 +105,7 @@ mod tests {
                 history.hide(hidden.iter().copied().map(EventIx::new));
                 let gone = (0..kept.len()).filter(|n| hidden.contains(n) && kept[*n].take().is_some());
                 assert_eq!(history.hidden_since(&earlier), gone.map(EventIx::new).collect::<Vec<_>>());
-                assert_eq!(history.totals(), kept.iter().flatten().collect());
+                assert_eq!(*history.totals(), kept.iter().flatten().collect());
             }
         }
     }

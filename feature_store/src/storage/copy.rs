@@ -7,7 +7,7 @@ use super::Store;
 use crate::Result;
 
 /// Each with its number of columns. The sequence of changes stays with its own dataset.
-const COPIED: [(&str, usize); 16] = [
+const COPIED: [(&str, usize); 17] = [
     ("state", 3),
     ("users", 2),
     ("items", 2),
@@ -15,6 +15,7 @@ const COPIED: [(&str, usize); 16] = [
     ("types", 2),
     ("contexts", 2),
     ("events", 9),
+    ("event_blocks", 3),
     ("attribute_edits", 7),
     ("merged_guests", 2),
     ("untimed_files", 4),

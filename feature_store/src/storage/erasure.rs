@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{AttributeEdit, Store, params, to_json};
 use crate::records::{Edit, Erased, Shown};
-use crate::{Record, Result, Side, Time};
+use crate::{EventIx, Index, Record, Result, Side, Time};
 
 impl Store {
     pub fn add_merged_guest(&self, guest: &str, user: &str) -> Result<()> {
@@ -74,9 +74,12 @@ impl Store {
             return Ok(0);
         }
         let list = indices.iter().join(",");
-        let sql = format!("DELETE FROM events WHERE {side}_idx IN ({list}) RETURNING group_idx, context_idx");
-        let events = self.select(&sql, &[], |row| Ok((row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?)))?;
-        let groups = self.orphans("group_idx", events.iter().filter_map(|(group, _)| *group))?;
+        let sql = format!("DELETE FROM events WHERE {side}_idx IN ({list}) RETURNING group_idx, context_idx, idx");
+        let events = self.select(&sql, &[], |row| {
+            Ok((row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?, row.get::<u32>(2)?))
+        })?;
+        self.clear_in_blocks(events.iter().map(|(.., index)| EventIx::new(*index as usize)))?;
+        let groups = self.orphans("group_idx", events.iter().filter_map(|(group, ..)| *group))?;
         if side == Side::User {
             let name = |[group]: &[i64; 1]| {
                 self.select_one("SELECT id FROM groups WHERE idx = ?1", params![group], |row| row.get(0))
@@ -86,7 +89,7 @@ impl Store {
             self.erase_impressions(indices)?;
         }
         self.execute_each("UPDATE groups SET id = '' WHERE idx = ?1", groups)?;
-        let contexts = self.orphans("context_idx", events.iter().filter_map(|(_, context)| *context))?;
+        let contexts = self.orphans("context_idx", events.iter().filter_map(|(_, context, _)| *context))?;
         self.execute_each("UPDATE contexts SET fields = '{}' WHERE idx = ?1", contexts)?;
         self.execute(&format!("UPDATE {side}s SET id = '' WHERE idx IN ({list})"), &[])?;
         self.execute(&format!("DELETE FROM attribute_edits WHERE side = '{side}' AND entity_idx IN ({list})"), &[])?;

@@ -1,7 +1,5 @@
 //! The events table.
 
-use std::ops::Range;
-
 use compact_str::CompactString;
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -44,6 +42,12 @@ impl StoredEvent {
         })
     }
 
+    fn in_memory(self) -> Event {
+        let Self { time, user, item, group, context, kind, value } = self;
+        let (time, value) = (time.unwrap_or(Event::UNTIMED), value.map_or(f32::NAN, |value| value as f32 + 0.0));
+        Event { time, value, kind, user, item, group, context }
+    }
+
     fn integers(&self) -> [Option<i64>; 6] {
         let time = self.time.map(|time| time.0);
         [time, number(self.user), number(self.item), number(self.group), number(self.context), number(self.kind)]
@@ -75,6 +79,7 @@ impl Store {
             let [time, user, item, group, context, kind] = event.integers().map(integer);
             [time, user, item, group, context, kind, event.value.map_or(ValueRef::Null, ValueRef::Real), (*id).into()]
         })?;
+        self.fill_blocks(first, events.iter().map(|(event, _)| event.in_memory()))?;
         self.execute("UPDATE state SET next_event = ?1", params![(first + events.len()) as i64]).map(drop)
     }
 
@@ -82,6 +87,7 @@ impl Store {
     pub fn delete_events(&self, sequence: u64, events: &[EventIx]) -> Result<usize> {
         let indices = || events.iter().map(|index| index.get() as i64);
         let counts = self.execute_each("DELETE FROM events WHERE idx = ?1", indices().map(|index| [index]))?;
+        self.clear_in_blocks(events.iter().copied())?;
         let deleted = indices().zip(counts).filter(|(_, count)| *count > 0).map(|(index, _)| [sequence as i64, index]);
         Ok(self.execute_each("INSERT INTO deleted_events VALUES (?1, ?2)", deleted)?.len())
     }
@@ -91,17 +97,13 @@ impl Store {
         self.select(sql, params![sequence as i64], |row| Ok(EventIx::new(row.get::<u32>(0)? as usize)))
     }
 
-    /// One event for each index in `range`, with gaps for those that are deleted.
-    pub fn events(&self, range: Range<usize>) -> Result<Vec<Event>> {
-        let mut events = vec![Event::GAP; range.len()];
+    /// Puts the events from index `first` on in their places, and leaves the places of deleted ones as they are.
+    pub(super) fn read_event_rows(&self, first: usize, events: &mut [Event]) -> Result<()> {
         let sql = format!("SELECT {CONTENT}, idx FROM events WHERE idx >= ?1 AND idx < ?2");
-        self.for_each(&sql, params![range.start as i64, range.end as i64], |row| {
-            let StoredEvent { time, user, item, group, context, kind, value } = StoredEvent::read(row)?;
-            let (time, value) = (time.unwrap_or(Event::UNTIMED), value.map_or(f32::NAN, |value| value as f32));
-            events[row.get::<u32>(7)? as usize - range.start] = Event { time, value, kind, user, item, group, context };
+        self.for_each(&sql, params![first as i64, (first + events.len()) as i64], |row| {
+            events[row.get::<u32>(7)? as usize - first] = StoredEvent::read(row)?.in_memory();
             Ok(())
-        })?;
-        Ok(events)
+        })
     }
 
     pub fn fingerprints_between(&self, first: Time, last: Time) -> Result<Vec<u128>> {

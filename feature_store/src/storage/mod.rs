@@ -2,6 +2,7 @@
 //!
 //! The SQL is written once, in what both understand. rusqlite's values stand for those of both.
 
+mod blocks;
 mod catalog;
 mod copy;
 mod erasure;
@@ -244,13 +245,7 @@ fn to_json(value: &impl serde::Serialize) -> Result<String> {
 }
 
 fn record_to_json(record: &Record) -> String {
-    let mut text = Vec::with_capacity(64);
-    serde::Serializer::collect_map(
-        &mut serde_json::Serializer::new(&mut text),
-        record.iter().map(|(name, value)| (name, value.to_json())),
-    )
-    .ok();
-    String::from_utf8(text).unwrap_or_default()
+    Json::from_iter(record.iter().map(|(name, value)| (name.clone(), value.to_json()))).to_string()
 }
 
 fn record_from_json(text: &str) -> serde_json::Result<Record> {

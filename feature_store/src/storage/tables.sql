@@ -22,6 +22,7 @@ CREATE TABLE events (
     id TEXT
 );
 CREATE UNIQUE INDEX events_by_id ON events (id) WHERE id IS NOT NULL;
+CREATE TABLE event_blocks (idx INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE deleted_events (seq INTEGER NOT NULL, idx INTEGER NOT NULL, PRIMARY KEY (seq, idx)) WITHOUT ROWID;
 
 CREATE TABLE attribute_edits (

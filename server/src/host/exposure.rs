@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use foldhash::{HashMap, HashSet};
 use kindred_feature_store::records::Reply;
 use kindred_feature_store::schema::Schema;
-use kindred_feature_store::{Duration, EventIx, Index, ItemIx, Snapshot, Time, Token};
+use kindred_feature_store::{Duration, Index, ItemIx, Snapshot, Time, Token};
 
 /// Fatigue goes by a user's latest so many impressions, of this age at most.
 const REMEMBERED: usize = 500;
@@ -74,8 +74,7 @@ impl Exposure {
             return;
         }
         let (meanings, request_of) = (schema.meanings(snapshot), snapshot.request_reader());
-        let arrived =
-            (self.followed..snapshot.history.end()).filter_map(|index| snapshot.history.get(EventIx::new(index)));
+        let arrived = snapshot.history.range(self.followed..snapshot.history.end()).map(|(_, event)| event);
         for event in arrived.filter(|event| event.kind.is_none_or(|kind| meanings[kind.get()].weight > 0.0)) {
             let Some(item) = event.item else { continue };
             let request =

@@ -81,13 +81,9 @@ fn verdict(arms: &[v1::Arm], preference: Option<&v1::Interval>) -> String {
 pub fn results(hosted: &Hosted, experiment: &Experiment) -> Result<GetExperimentResponse> {
     hosted.flush_log()?;
     let snapshot = hosted.dataset.snapshot()?;
-    let (meanings, request_of) = (Schema::infer(&snapshot).meanings(&snapshot), snapshot.request_reader());
-    let positive = snapshot
-        .history
-        .iter()
-        .map(|(_, event)| event)
-        .filter(|event| event.kind.is_none_or(|kind| meanings[kind.get()].weight > 0.0));
-    let echoes = positive.filter_map(|event| Some((request_of(event)?, event))).into_group_map();
+    let meanings = Schema::infer(&snapshot).meanings(&snapshot);
+    let is_positive = |event: &Event| event.kind.is_none_or(|kind| meanings[kind.get()].weight > 0.0);
+    let echoes = snapshot.echoes().filter(|(_, event)| is_positive(event)).into_group_map();
     let amounts = snapshot.declared.spelling(Scope::Event, "revenue").map(|name| snapshot.contexts.get(name));
     let revenue = |event: &Event| {
         amounts
