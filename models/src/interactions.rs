@@ -1,5 +1,7 @@
 //! Events as a sparse matrix of owners by items. An owner is a user or, for events without one, a group.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use kindred_feature_store::features::{Fact, Lens, Selection};
 use kindred_feature_store::schema::{GroupKind, Schema, ValueMeaning};
@@ -13,7 +15,7 @@ use crate::{Task, Training};
 /// To have rated something at all shows interest, so a preference starts this far above a rating's own strength.
 const INTEREST: f32 = 0.4;
 
-/// The most threads that read the whole history, each for its own owners.
+/// The most threads that read the history, each of which keeps a place for every owner.
 const PARTS: usize = 4;
 const NOTHING: Entry = Entry { index: u32::MAX, value: 0.0 };
 
@@ -55,8 +57,12 @@ pub(crate) struct Trained {
     marks: Vec<[u32; 2]>,
 }
 
-fn marked([count, sum]: [u32; 2], event: EventIx) -> [u32; 2] {
-    [count + 1, sum.wrapping_add(event.get() as u32)]
+fn joined(a: [u32; 2], b: [u32; 2]) -> [u32; 2] {
+    [a[0] + b[0], a[1].wrapping_add(b[1])]
+}
+
+fn marked(marks: [u32; 2], event: EventIx) -> [u32; 2] {
+    joined(marks, [1, event.get() as u32])
 }
 
 impl Trained {
@@ -88,6 +94,7 @@ impl Signal {
     }
 
     /// What one event adds to its cell. `None` for an impression.
+    #[inline]
     pub fn amount(&self, fact: &Fact) -> Option<f32> {
         let value = Some(fact.event.value).filter(|value| !value.is_nan());
         match (self.cell, self.schema.value, value) {
@@ -123,6 +130,7 @@ impl Signal {
         cells
     }
 
+    #[inline]
     fn entry(&self, fact: &Fact) -> Option<Entry> {
         Some(Entry::new(fact.event.item?.get(), self.amount(fact)?))
     }
@@ -158,19 +166,20 @@ impl Interactions {
         training.progress.report("counting", 0.0)?;
         let (signal, snapshot) = (Signal::new(training, cell)?, &*training.snapshot);
         let (lens, users) = (signal.lens(snapshot)?, snapshot.users.ids.len());
-        let (owners, end) = (users + snapshot.groups.len(), lens.end());
+        let end = lens.end();
         let owner = |event: &Event| event.user.map(Index::get).or(event.group.map(|group| users + group.get()));
         // Read in order of arrival, in parts: following each user's events would miss the cache at every basket.
-        let parts = 1 << rayon::current_num_threads().min(PARTS).ilog2();
-        let place = |owner: usize| (owner & (parts - 1), owner >> usize::trailing_zeros(parts));
-        let of_part = |part: usize| {
+        let of_part = |part: Range<usize>| {
             let own = || {
-                snapshot.history.iter().filter_map(|(index, event)| {
-                    Some((index, event, owner(event).map(place).filter(|(own, _)| *own == part)?.1))
-                })
+                snapshot.history.range(part.clone()).filter_map(|(index, event)| Some((index, event, owner(event)?)))
             };
-            let mut marks = vec![[0; 2]; owners.div_ceil(parts)];
-            own().for_each(|(index, _, row)| marks[row] = marked(marks[row], index));
+            let mut marks = vec![[0; 2]; users];
+            own().for_each(|(index, _, row)| {
+                if row >= marks.len() {
+                    marks.resize(row + 1, [0; 2]);
+                }
+                marks[row] = marked(marks[row], index);
+            });
             let placed =
                 own().map(|(index, event, row)| match lens.select(index, event).filter(|fact| fact.time() < end) {
                     // A rating waits as its event, because the latest counts. What adds nothing is dropped afterwards.
@@ -179,24 +188,24 @@ impl Interactions {
                 });
             (Sparse::dealt(0, marks.iter().map(|[count, _]| *count), placed), marks)
         };
-        let dealt: Vec<_> = (0..parts).into_par_iter().map(of_part).collect();
+        let dealt: Vec<_> = snapshot.history.parts(rayon::current_num_threads().min(PARTS)).map(of_part).collect();
+        let owners = dealt.iter().map(|(part, _)| part.rows()).fold(users, usize::max);
         let row = |owner: usize| {
-            let entries = dealt[owner % parts].0.row(owner / parts).iter().copied().filter(|entry| *entry != NOTHING);
-            signal.cells(match cell {
-                Cell::Rating => lens
-                    .facts_among(entries.map(|entry| EventIx::new(entry.at())), end)
-                    .iter()
-                    .filter_map(|fact| signal.entry(fact))
-                    .collect(),
-                _ => entries.collect(),
-            })
+            let mut entries = Vec::with_capacity(dealt.iter().map(|(part, _)| part.row(owner).len()).sum());
+            dealt.iter().for_each(|(part, _)| entries.extend_from_slice(part.row(owner)));
+            entries.retain(|entry| entry.index != NOTHING.index);
+            if cell == Cell::Rating {
+                let facts = lens.facts_among(entries.iter().map(|entry| EventIx::new(entry.at())), end);
+                entries = facts.iter().filter_map(|fact| signal.entry(fact)).collect();
+            }
+            signal.cells(entries)
         };
         let rows: Vec<_> = (0..users)
             .into_par_iter()
             .map(row)
             .chain((users..owners).into_par_iter().map(row).filter(|row| !row.is_empty()))
             .collect();
-        let marks = (0..users).map(|user| dealt[user % parts].1[user / parts]).collect();
+        let marks = (0..users).map(|user| dealt.iter().map(|(_, marks)| marks[user]).fold([0; 2], joined)).collect();
         drop(dealt);
         let matrix = Sparse::from_rows(snapshot.items.ids.len(), rows);
         if matrix.entries().is_empty() {

@@ -1,8 +1,8 @@
 //! How much data there is and how it is spread, before and after dropping users and items with few events.
 
 use itertools::Itertools;
-use kindred_feature_store::features::Fact;
-use kindred_feature_store::{Index, ItemSet, Result, Snapshot};
+use kindred_feature_store::features::Lens;
+use kindred_feature_store::{Event, Index, ItemSet, Result, Snapshot};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -45,19 +45,55 @@ pub struct Spread {
     pub histogram: Vec<usize>,
 }
 
-type Key = fn(&Fact) -> Option<usize>;
-const USER: Key = |fact| owner(&fact.event);
-const ITEM: Key = |fact| fact.event.item.map(Index::get);
+/// An event's owner and item, each one above its index, in the two halves of a number. Zero is neither.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Pair(u64);
 
-fn counts(facts: &[Fact], key: Key) -> Vec<usize> {
-    let mut counts = vec![0; facts.iter().filter_map(key).max().map_or(0, |last| last + 1)];
-    facts.iter().filter_map(key).for_each(|key| counts[key] += 1);
+impl Pair {
+    fn of(event: &Event) -> Self {
+        let half = |index: Option<usize>| index.map_or(0, |index| index as u64 + 1);
+        Self(half(owner(event)) << 32 | half(event.item.map(Index::get)))
+    }
+
+    fn user(self) -> Option<usize> {
+        ((self.0 >> 32) as usize).checked_sub(1)
+    }
+
+    fn item(self) -> Option<usize> {
+        (self.0 as u32 as usize).checked_sub(1)
+    }
+
+    /// Of the events other than impressions, in order.
+    fn all(whole: &Training, task: Task) -> Result<Vec<Self>> {
+        let (selection, history) = (whole.selection(task), &whole.snapshot.history);
+        let lens = Lens::new(&whole.snapshot, &whole.schema, &selection)?;
+        let (mut pairs, end) = (Vec::new(), lens.end());
+        if task == Task::Ranking {
+            pairs.par_extend(history.parts(rayon::current_num_threads()).flat_map_iter(|part| {
+                let facts = history.range(part).filter_map(|(index, event)| lens.select(index, event));
+                facts.filter(|fact| fact.weight != 0.0 && fact.time() < end).map(|fact| Self::of(&fact.event))
+            }));
+        }
+        // Values may be restated, which only their order in time shows. This also says why there are no events.
+        if pairs.is_empty() {
+            let facts = whole.facts(&selection)?.1.into_iter().filter(|_| task == Task::Value);
+            pairs.extend(facts.map(|fact| Self::of(&fact.event)));
+        }
+        pairs.par_sort_unstable();
+        Ok(pairs)
+    }
+}
+
+fn counts(pairs: &[Pair], key: impl Fn(Pair) -> Option<usize>) -> Vec<usize> {
+    let keys = || pairs.iter().filter_map(|pair| key(*pair));
+    let mut counts = vec![0; keys().max().map_or(0, |last| last + 1)];
+    keys().for_each(|key| counts[key] += 1);
     counts
 }
 
 impl Spread {
-    fn of(facts: &[Fact], key: Key) -> Self {
-        let sorted = counts(facts, key).into_iter().filter(|count| *count > 0).sorted_unstable().collect_vec();
+    fn of(counts: Vec<usize>) -> Self {
+        let sorted = counts.into_iter().filter(|count| *count > 0).sorted_unstable().collect_vec();
         let mut histogram = vec![0; sorted.last().map_or(0, |most| most.ilog2() as usize + 1)];
         sorted.iter().for_each(|count| histogram[count.ilog2() as usize] += 1);
         let [least, median, p90, p99, most] =
@@ -67,29 +103,28 @@ impl Spread {
 }
 
 impl Census {
-    fn of(facts: &[Fact]) -> Self {
-        let [user_events, item_events] = [USER, ITEM].map(|key| Spread::of(facts, key));
+    /// `pairs` are in order.
+    fn of(pairs: &[Pair]) -> Self {
+        let (user_events, item_events) =
+            rayon::join(|| Spread::of(counts(pairs, Pair::user)), || Spread::of(counts(pairs, Pair::item)));
         let [users, items] = [&user_events, &item_events].map(|spread| spread.histogram.iter().sum::<usize>());
-        let mut pairs: Vec<u64> =
-            facts.par_iter().filter_map(|fact| Some((USER(fact)? as u64) << 32 | ITEM(fact)? as u64)).collect();
-        pairs.par_sort_unstable();
-        let interactions = pairs.into_iter().dedup().count();
+        let interactions = pairs.iter().dedup().filter(|pair| pair.user().and(pair.item()).is_some()).count();
         let sparsity = if interactions == 0 { 0.0 } else { 1.0 - interactions as f64 / (users as f64 * items as f64) };
-        Self { users, items, events: facts.len(), interactions, sparsity, user_events, item_events }
+        Self { users, items, events: pairs.len(), interactions, sparsity, user_events, item_events }
     }
 }
 
 impl MinCounts {
-    /// The facts that are left when dropping users and items, which may leave others with too few, changes no more.
-    fn keep(self, mut facts: Vec<Fact>) -> Vec<Fact> {
+    /// What is left when dropping users and items, which may leave others with too few, changes no more.
+    fn keep(self, mut pairs: Vec<Pair>) -> Vec<Pair> {
         loop {
-            let (users, items, before) = (counts(&facts, USER), counts(&facts, ITEM), facts.len());
-            facts.retain(|fact| {
-                USER(fact).is_none_or(|user| users[user] >= self.user)
-                    && ITEM(fact).is_none_or(|item| items[item] >= self.item)
+            let (users, items, before) = (counts(&pairs, Pair::user), counts(&pairs, Pair::item), pairs.len());
+            pairs.retain(|pair| {
+                pair.user().is_none_or(|user| users[user] >= self.user)
+                    && pair.item().is_none_or(|item| items[item] >= self.item)
             });
-            if facts.len() == before {
-                return facts;
+            if pairs.len() == before {
+                return pairs;
             }
         }
     }
@@ -97,20 +132,19 @@ impl MinCounts {
     /// Counts events other than impressions. If these limits apply, also gives a view without the users and items that
     /// fall short, and the items that are left.
     pub fn check(self, whole: &Training, task: Task) -> Result<(DataCheck, Option<(Snapshot, ItemSet)>)> {
-        let (_, mut facts) = whole.facts(&whole.selection(task))?;
-        facts.retain(|fact| fact.weight != 0.0 || task == Task::Value);
-        let census = Census::of(&facts);
+        let pairs = Pair::all(whole, task)?;
+        let census = Census::of(&pairs);
         if self.user <= 1 && self.item <= 1 {
             return Ok((DataCheck { whole: census, filtered: None }, None));
         }
-        let facts = self.keep(facts);
-        let (users, items) =
-            (counts(&facts, USER), facts.iter().filter_map(|fact| fact.event.item).collect::<ItemSet>());
+        let pairs = self.keep(pairs);
+        let items: ItemSet = pairs.iter().filter_map(|pair| pair.item().map(Index::new)).collect();
+        let users = counts(&pairs, Pair::user);
         let dropped = whole.snapshot.history.iter().filter(|(_, event)| {
             owner(event).is_some_and(|user| users.get(user).is_none_or(|count| *count == 0))
                 || event.item.is_some_and(|item| !items.contains(item))
         });
         let view = whole.snapshot.without(dropped.map(|(index, _)| index));
-        Ok((DataCheck { whole: census, filtered: Some(Census::of(&facts)) }, Some((view, items))))
+        Ok((DataCheck { whole: census, filtered: Some(Census::of(&pairs)) }, Some((view, items))))
     }
 }

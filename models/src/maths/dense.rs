@@ -104,6 +104,12 @@ impl Dense {
         &mut self.values_mut()[row * width..][..width]
     }
 
+    /// Whether it is small enough to stay near the core, and so needs no prefetching.
+    #[inline(always)]
+    pub fn is_cached(&self) -> bool {
+        self.values().len() <= 1 << 19
+    }
+
     pub fn get(&self, row: usize) -> Option<&[f32]> {
         self.values().get(row * self.width()..(row + 1) * self.width())
     }

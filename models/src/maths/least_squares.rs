@@ -4,9 +4,6 @@ use super::simd::{self, Simd, kernel};
 use super::sparse::prefetch_ahead;
 use super::{Dense, Entry, Sparse};
 
-/// A matrix of at most so many numbers stays near the core, and needs no prefetching.
-const CACHED_VALUES: usize = 1 << 19;
-
 /// The part of the system that every row shares.
 #[derive(Clone, Copy)]
 pub enum Shared<'a> {
@@ -76,7 +73,7 @@ impl System<'_> {
         }
         let (fours, rest) = entries.as_chunks::<4>();
         for (n, four) in fours.iter().enumerate() {
-            if RESIDUAL && self.fixed.values().len() > CACHED_VALUES {
+            if RESIDUAL && !self.fixed.is_cached() {
                 prefetch_ahead(onward, 4 * n, self.fixed);
             }
             self.add_entries::<S, RESIDUAL, 4>(simd, *four, vector, product);

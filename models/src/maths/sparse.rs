@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Dense;
-use super::simd::{self, kernel};
+use super::simd::{self, Simd, kernel};
 
 /// Rows are fetched this many entries before they are needed.
 const PREFETCH_AHEAD: usize = 12;
@@ -28,7 +28,12 @@ impl Entry {
 
     /// Adds up the entries that share an index, and orders them by it.
     pub fn merged(mut entries: Vec<Self>) -> Vec<Self> {
-        entries.sort_by_key(|entry| entry.index);
+        // Sorted as whole numbers, which is several times faster than by a key.
+        let mut keys: Vec<u64> =
+            entries.iter().map(|entry| u64::from(entry.index) << 32 | u64::from(entry.value.to_bits())).collect();
+        keys.sort_unstable();
+        let sorted = keys.into_iter().map(|key| Self { index: (key >> 32) as u32, value: f32::from_bits(key as u32) });
+        entries.iter_mut().zip(sorted).for_each(|(entry, sorted)| *entry = sorted);
         entries.dedup_by(|next, kept| (next.index == kept.index).then(|| kept.value += next.value).is_some());
         entries
     }
@@ -198,23 +203,64 @@ pub fn prefetch_ahead(onward: &[Entry], position: usize, dense: &Dense) {
     }
 }
 
-/// The rows of `dense` that four entries name.
+/// Adds a row's product with `N` columns of `dense`, from `offset` on, to those of `sum`. Returns where they end.
 #[inline(always)]
-fn four_rows<'a>(entries: &[Entry; 4], dense: &'a Dense) -> [&'a [f32]; 4] {
-    [dense.row(entries[0].at()), dense.row(entries[1].at()), dense.row(entries[2].at()), dense.row(entries[3].at())]
+fn add_stripe<S: Simd, const N: usize>(
+    simd: S,
+    sparse: &Sparse,
+    row: usize,
+    dense: &Dense,
+    offset: usize,
+    sum: &mut [f32],
+) -> usize {
+    // Both sums stay in registers, and neither waits for the other.
+    let (mut even, mut odd, (fours, rest)) = ([0.0; N], [0.0; N], sparse.row(row).as_chunks::<4>());
+    let (values, width) = (&dense.values()[offset.min(dense.values().len())..], dense.width());
+    let stripe = |entry: &Entry| &values[entry.at() * width..][..N];
+    for (n, [a, b, c, d]) in fours.iter().enumerate() {
+        if offset == 0 && !dense.is_cached() {
+            prefetch_ahead(sparse.onward(row), 4 * n, dense);
+        }
+        simd::add_all(simd, &mut even, [a.value, c.value], [stripe(a), stripe(c)]);
+        simd::add_all(simd, &mut odd, [b.value, d.value], [stripe(b), stripe(d)]);
+    }
+    for entry in rest {
+        simd::add(simd, &mut even, entry.value, stripe(entry));
+    }
+    simd::add_all(simd, &mut sum[offset..][..N], [1.0; 2], [&even, &odd]);
+    offset + N
 }
 
 kernel! {
     fn add_product<'a>(simd, sparse: &'a Sparse, first: usize, dense: &'a Dense, block: &'a mut [f32]) -> () {
         for (row, sum) in (first..).zip(block.chunks_exact_mut(dense.width())) {
-            let (fours, rest) = sparse.row(row).as_chunks::<4>();
-            for (n, four) in fours.iter().enumerate() {
-                prefetch_ahead(sparse.onward(row), 4 * n, dense);
-                simd::add_all(simd, sum, [four[0].value, four[1].value, four[2].value, four[3].value], four_rows(four, dense));
+            let mut done = 0;
+            while done < sum.len() {
+                done = match sum.len() - done {
+                    64.. => add_stripe::<_, 64>(simd, sparse, row, dense, done, sum),
+                    32.. => add_stripe::<_, 32>(simd, sparse, row, dense, done, sum),
+                    _ => add_stripe::<_, 16>(simd, sparse, row, dense, done, sum),
+                };
             }
-            for entry in rest {
-                simd::add(simd, sum, entry.value, dense.row(entry.at()));
-            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_of_any_width_matches_the_dense_one() {
+        let (matrix, plain) = crate::maths::random_sparse(150, 40, 0);
+        for columns in [1, 16, 17, 48, 64, 80, 200] {
+            let dense = Dense::random(40, columns, (-1.0, 1.0), 0);
+            let (product, exact) =
+                (matrix.times(&dense), &plain * faer::Mat::from_fn(40, columns, |i, j| f64::from(dense.row(i)[j])));
+            assert!(
+                itertools::iproduct!(0..150, 0..columns)
+                    .all(|(i, j)| (f64::from(product.row(i)[j]) - exact[(i, j)]).abs() < 1e-4)
+            );
         }
     }
 }

@@ -35,8 +35,13 @@ impl Column {
         trim(self.raw(self.codes[row] as usize))
     }
 
+    #[inline]
+    fn span(&self, code: usize) -> std::ops::Range<usize> {
+        code.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[code] as usize
+    }
+
     fn raw(&self, code: usize) -> &str {
-        &self.text[code.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[code] as usize]
+        &self.text[self.span(code)]
     }
 
     /// The distinct cells, trimmed, by code.
@@ -51,7 +56,7 @@ impl Column {
         codes: &mut HashTable<u32>,
         hasher: &RandomState,
     ) -> Result<(), std::str::Utf8Error> {
-        let is_cell = |&code: &u32| self.raw(code as usize).as_bytes() == cell;
+        let is_cell = |&code: &u32| self.text.as_bytes()[self.span(code as usize)] == *cell;
         let code = match self.codes.last().filter(|last| is_cell(last)) {
             Some(&last) => last,
             None => {

@@ -10,7 +10,10 @@ const PERIODS: i64 = 120;
 
 fn activity(snapshot: &Snapshot) -> Option<Vec<Period>> {
     let times = || snapshot.history.iter().map(|(_, event)| event.time);
-    let (first, last) = (times().min().filter(|_| snapshot.history.is_timed())?, times().max()?);
+    let (first, last) = times().fold((Time::MAX, Time::MIN), |(first, last), time| (first.min(time), last.max(time)));
+    if first > last || !snapshot.history.is_timed() {
+        return None;
+    }
     let shortest = (last - first).0 / (PERIODS - 1) + 1;
     let week = 7 * Duration::DAY.0;
     let round = [Duration::MINUTE.0, Duration::HOUR.0, Duration::DAY.0].into_iter().find(|step| *step >= shortest);
@@ -22,18 +25,26 @@ fn activity(snapshot: &Snapshot) -> Option<Vec<Period>> {
     Some((0..).zip(counts).map(period).collect())
 }
 
-pub fn health(snapshot: &Snapshot) -> CheckDataResponse {
-    let (mut of_types, mut of_contexts) = (vec![0; snapshot.types.len() + 1], Vec::<u64>::new());
-    for (_, event) in snapshot.history.iter() {
+/// How many events have each type, after those that have none, and how many have each context.
+fn kinds(snapshot: &Snapshot) -> [Vec<u64>; 2] {
+    let (mut of_types, mut of_contexts) = (vec![0; snapshot.types.len() + 1], Vec::new());
+    snapshot.history.iter().for_each(|(_, event)| {
         of_types[event.kind.map_or(0, |kind| kind.get() + 1)] += 1;
         if let Some(row) = event.row(Scope::Event) {
-            of_contexts.resize(of_contexts.len().max(row + 1), 0);
+            if row >= of_contexts.len() {
+                of_contexts.resize(row + 1, 0);
+            }
             of_contexts[row] += 1;
         }
-    }
+    });
+    [of_types, of_contexts]
+}
+
+pub fn health(snapshot: &Snapshot) -> CheckDataResponse {
+    let ([of_types, of_contexts], activity) = rayon::join(|| kinds(snapshot), || activity(snapshot));
     let names = std::iter::once("").chain(snapshot.types.iter().map(|(_, name)| name));
     let mut reply = CheckDataResponse {
-        activity: activity(snapshot).unwrap_or_default(),
+        activity: activity.unwrap_or_default(),
         event_types: names.map(String::from).zip(of_types).filter(|(_, count)| *count > 0).collect(),
         ..CheckDataResponse::default()
     };
