@@ -185,14 +185,32 @@ impl Dense {
 
     /// Multiplies by a square matrix as wide as a padded row.
     pub fn transform(&mut self, by: MatRef<'_, f32>) {
-        let width = self.width();
         self.blocks_mut()
-            .for_each_init(Vec::new, |scratch, (_, block)| Self::transform_block(block, width, by, scratch));
+            .for_each_init(Vec::new, |scratch, (_, block)| Self::transform_block(block, by, |_| true, scratch));
     }
 
-    pub fn transform_block(block: &mut [f32], width: usize, by: MatRef<'_, f32>, scratch: &mut Vec<f32>) {
-        block.clone_into(scratch);
-        matmul(as_matrix_mut(block, width), Accum::Replace, as_matrix(scratch, width), by, 1.0, Par::Seq);
+    /// The same for the rows of a block that `is_kept` picks by position. The others become zero.
+    pub fn transform_block(
+        block: &mut [f32],
+        by: MatRef<'_, f32>,
+        is_kept: impl Fn(usize) -> bool,
+        scratch: &mut Vec<f32>,
+    ) {
+        let (width, rows) = (by.nrows(), 0..block.len() / by.nrows());
+        scratch.clear();
+        rows.clone().filter(|&n| is_kept(n)).for_each(|n| scratch.extend_from_slice(&block[n * width..][..width]));
+        let mut end = scratch.len();
+        matmul(as_matrix_mut(&mut block[..end], width), Accum::Replace, as_matrix(scratch, width), by, 1.0, Par::Seq);
+        for n in rows.rev() {
+            if end == (n + 1) * width {
+                break;
+            } else if is_kept(n) {
+                end -= width;
+                block.copy_within(end..end + width, n * width);
+            } else {
+                block[n * width..][..width].fill(0.0);
+            }
+        }
     }
 
     pub fn check_finite(&self) -> Result<()> {
@@ -222,4 +240,22 @@ pub fn eigen(gram: &Dense) -> Result<(Vec<f32>, Mat<f32>)> {
         values,
         Mat::from_fn(width, width, |i, j| if i < size && j < size { vectors[(i, size - 1 - j)] as f32 } else { 0.0 }),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_choice_of_rows_is_transformed_in_place_and_the_rest_are_cleared() {
+        let (rows, by) = (Dense::random(6, LANES, (-1.0, 1.0), 0), Dense::random(LANES, LANES, (-1.0, 1.0), 1));
+        let by = as_matrix(by.values(), LANES);
+        let whole = as_matrix(rows.values(), LANES) * by;
+        for choice in 0..1 << 6 {
+            let (mut block, is_kept) = (rows.clone(), |n: usize| choice >> n & 1 == 1);
+            Dense::transform_block(block.values_mut(), by, is_kept, &mut Vec::new());
+            let is_right = |(i, j)| (block.row(i)[j] - if is_kept(i) { whole[(i, j)] } else { 0.0 }).abs() < 1e-5;
+            assert!(itertools::iproduct!(0..6, 0..LANES).all(is_right), "{choice:b}");
+        }
+    }
 }

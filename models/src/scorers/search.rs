@@ -170,7 +170,10 @@ impl Searcher {
                 vectors = open.iter().map(|search| &*search.vector).collect_vec().concat();
             }
             tile_rows.clear();
-            tile.iter().for_each(|(item, _)| tile_rows.extend_from_slice(items.row(item.get())));
+            for (n, (item, _)) in tile.iter().enumerate() {
+                tile.get(n + 4).into_iter().for_each(|(ahead, _)| simd::prefetch(items.row(ahead.get())));
+                tile_rows.extend_from_slice(items.row(item.get()));
+            }
             scores.resize(open.len() * tile.len(), 0.0);
             let transposed = as_matrix(&tile_rows, width).transpose();
             matmul(

@@ -146,7 +146,7 @@ impl Als {
         Problem::Explicit { penalty: vec![penalty; other.width()], fixed, offsets, one }
     }
 
-    /// Returns how far the rows moved, as a share of their length.
+    /// Returns how far the rows moved, as a share of their length. Those with at most `afresh` entries may start from zero.
     fn half_step(
         &self,
         matrix: &Sparse,
@@ -154,16 +154,17 @@ impl Als {
         other: &mut Dense,
         strengths: Strengths,
         one: usize,
+        afresh: usize,
     ) -> Result<f32> {
         let problem = self.problem(other, strengths, one);
         let movements: Vec<(f32, f32)> = match &problem {
             // A rotation costs about one product with the Gram matrix for each row of both sides, and saves four for each of these.
             Problem::Implicit { gram, .. } if 8 * rows.rows() > other.rows() => {
-                let ((diagonal, rotation), width) = (eigen(gram)?, other.width());
+                let (diagonal, rotation) = eigen(gram)?;
                 other.transform(rotation.as_ref());
                 let system = System { shared: Shared::Diagonal(&diagonal), ..problem.system(other, TRAINING_STEPS) };
                 let blocks = rows.blocks_mut().map_init(Vec::new, |scratch, (first, block)| {
-                    Dense::transform_block(block, width, rotation.as_ref(), scratch);
+                    Dense::transform_block(block, rotation.as_ref(), |n| matrix.row(first + n).len() > afresh, scratch);
                     solve(system, matrix, first, block)
                 });
                 blocks.collect()
@@ -217,8 +218,9 @@ impl Algorithm for Als {
         let (transposed, (mut owners, mut items)) = rayon::join(|| matrix.transpose(), start);
         for iteration in 0..self.iterations {
             training.progress.report("factorising", iteration as f32 / self.iterations as f32)?;
-            let moved = self.half_step(&matrix, &mut owners, &mut items, strengths, user_one)?;
-            self.half_step(&transposed, &mut items, &mut owners, strengths, item_one)?;
+            let moved = self.half_step(&matrix, &mut owners, &mut items, strengths, user_one, 0)?;
+            // From zero, an item is solved exactly in a step for each entry, so the long tail needs no rotated start.
+            self.half_step(&transposed, &mut items, &mut owners, strengths, item_one, TRAINING_STEPS)?;
             report.figure("iterations", (iteration + 1) as f64);
             if moved < self.tolerance && iteration > 2 {
                 break;
