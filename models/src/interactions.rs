@@ -209,7 +209,7 @@ impl Interactions {
         drop(dealt);
         let matrix = Sparse::from_rows(snapshot.items.ids.len(), rows);
         if matrix.entries().is_empty() {
-            training.facts(&signal.selection)?;
+            training.lens(&signal.selection)?;
             return Err(Error::Precondition("no event with an item and some weight has a `user` or a `group`".into()));
         }
         Ok(Self { signal, matrix, trained: Trained { marks } })

@@ -81,7 +81,7 @@ impl Sequences {
             runs = Some(self.of_users(snapshot)?).filter(|of_users| !of_users.is_empty()).unwrap_or(runs);
         }
         if runs.is_empty() {
-            training.facts(&training.selection(crate::Task::Ranking))?;
+            training.lens(&training.selection(crate::Task::Ranking))?;
             return Err(Error::Precondition(format!(
                 "{algorithm} needs sequences of chosen items, and the events have no `group` or `user` column"
             )));

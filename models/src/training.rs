@@ -74,32 +74,46 @@ impl Training {
         Selection { filter: self.filter.clone(), target }
     }
 
+    /// Whether some selected event is such, whenever it happens.
+    fn has(&self, task: Task, is_such: impl Fn(&Event) -> bool) -> Result<bool> {
+        let selection = self.selection(task);
+        let lens = Lens::new(&self.snapshot, &self.schema, &selection)?;
+        Ok(self.snapshot.history.iter().any(|(index, event)| is_such(event) && lens.select(index, event).is_some()))
+    }
+
     /// Why the job is to predict values, unless it is to rank.
     pub(crate) fn asks_for_values(&self) -> Result<Option<&'static str>> {
         if let Some(target) = &self.target {
             return Ok((*target != Measure::Weight).then_some("a target was named"));
         }
-        let any = |task, holds: fn(&Event) -> bool| {
-            let selection = self.selection(task);
-            let lens = Lens::new(&self.snapshot, &self.schema, &selection)?;
-            Ok::<_, Error>(
-                self.snapshot.history.iter().any(|(index, event)| holds(event) && lens.select(index, event).is_some()),
-            )
-        };
-        if !any(Task::Ranking, |_| true)? {
-            return Ok(any(Task::Value, |_| true)?.then_some("the events have values and no items"));
+        if !self.has(Task::Ranking, |_| true)? {
+            return Ok(self.has(Task::Value, |_| true)?.then_some("the events have values and no items"));
         }
         let are_amounts = self.schema.value == Some(ValueMeaning::Amount)
-            && !any(Task::Ranking, |event| event.user.is_some() || event.group.is_some() || event.value.is_nan())?;
+            && !self
+                .has(Task::Ranking, |event| event.user.is_some() || event.group.is_some() || event.value.is_nan())?;
         Ok(are_amounts.then_some("the events are items' amounts, with no user or group that chose them"))
     }
 
     /// The selected events in order of time, of which there must be some.
     pub(crate) fn facts<'a>(&'a self, selection: &'a Selection) -> Result<(Lens<'a>, Vec<Fact>)> {
-        let lens = Lens::new(&self.snapshot, &self.schema, selection)?;
+        let lens = self.lens(selection)?;
         let facts = lens.facts();
-        if !facts.is_empty() {
-            return Ok((lens, facts));
+        Ok((lens, facts))
+    }
+
+    /// Fails if it would see no event.
+    pub(crate) fn lens<'a>(&'a self, selection: &'a Selection) -> Result<Lens<'a>> {
+        let lens = Lens::new(&self.snapshot, &self.schema, selection)?;
+        let end = lens.end();
+        if self
+            .snapshot
+            .history
+            .iter()
+            .filter_map(|(index, event)| lens.select(index, event))
+            .any(|fact| fact.time() < end)
+        {
+            return Ok(lens);
         }
         let passing = if self.filter.is_some() { " that passes the event filter" } else { "" };
         Err(Error::Precondition(match &selection.target {

@@ -23,7 +23,7 @@ impl Algorithm for Random {
     type Fitted = Self;
 
     fn fit(&self, training: &Training, _: &mut Report) -> Result<Self> {
-        training.facts(&training.selection(Task::Ranking)).map(|_| self.clone())
+        training.lens(&training.selection(Task::Ranking)).map(|_| self.clone())
     }
 
     fn serve(fitted: Self) -> Result<Serving> {

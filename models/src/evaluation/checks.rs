@@ -1,7 +1,7 @@
 //! How much data there is and how it is spread, before and after dropping users and items with few events.
 
 use itertools::Itertools;
-use kindred_feature_store::features::Lens;
+use kindred_feature_store::features::Fact;
 use kindred_feature_store::{Event, Index, ItemSet, Result, Snapshot};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -66,19 +66,17 @@ impl Pair {
     /// Of the events other than impressions, in order.
     fn all(whole: &Training, task: Task) -> Result<Vec<Self>> {
         let (selection, history) = (whole.selection(task), &whole.snapshot.history);
-        let lens = Lens::new(&whole.snapshot, &whole.schema, &selection)?;
-        let (mut pairs, end) = (Vec::new(), lens.end());
-        if task == Task::Ranking {
-            pairs.par_extend(history.parts(rayon::current_num_threads()).flat_map_iter(|part| {
-                let facts = history.range(part).filter_map(|(index, event)| lens.select(index, event));
-                facts.filter(|fact| fact.weight != 0.0 && fact.time() < end).map(|fact| Self::of(&fact.event))
-            }));
-        }
-        // Values may be restated, which only their order in time shows. This also says why there are no events.
-        if pairs.is_empty() {
-            let facts = whole.facts(&selection)?.1.into_iter().filter(|_| task == Task::Value);
-            pairs.extend(facts.map(|fact| Self::of(&fact.event)));
-        }
+        let lens = whole.lens(&selection)?;
+        let (pair, end) = (|fact: Fact| Self::of(&fact.event), lens.end());
+        let of_part = |part| {
+            let facts = history.range(part).filter_map(|(index, event)| lens.select(index, event));
+            facts.filter(move |fact| fact.weight != 0.0 && fact.time() < end).map(pair)
+        };
+        let mut pairs: Vec<_> = match task {
+            Task::Ranking => history.parts(rayon::current_num_threads()).flat_map_iter(of_part).collect(),
+            // A value may be restated, which only the order in time shows.
+            Task::Value => lens.facts().into_iter().map(pair).collect(),
+        };
         pairs.par_sort_unstable();
         Ok(pairs)
     }

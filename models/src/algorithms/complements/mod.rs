@@ -117,7 +117,7 @@ impl Algorithm for Complements {
             (Sequences::new(training)?, &training.snapshot, training.snapshot.items.ids.len());
         let mut runs = sequences.of_groups(snapshot)?;
         if runs.is_empty() {
-            training.facts(&training.selection(crate::Task::Ranking))?;
+            training.lens(&training.selection(crate::Task::Ranking))?;
             return Err(lacking(Self::NAME, "baskets", "group"));
         }
         runs.retain(|run| run.steps.len() <= LARGEST_BASKET);

@@ -160,7 +160,7 @@ impl Algorithm for Repeat {
             (Sequences::new(training)?, training.schema.timed, training.snapshot.items.ids.len());
         let runs = sequences.of_users(&training.snapshot)?;
         let Some(newest) = runs.iter().filter_map(|run| Some(run.steps.last()?.time)).max() else {
-            training.facts(&training.selection(crate::Task::Ranking))?;
+            training.lens(&training.selection(crate::Task::Ranking))?;
             return Err(lacking(Self::NAME, "to know who bought what", "user"));
         };
         if self.list == List::Seasonal && !timed {
