@@ -45,10 +45,18 @@ impl<I: Index> Dictionary<I> {
         self.find_in(&self.shared.positions.read(), name)
     }
 
-    /// Takes the lock once, so that the lookups' cache misses overlap.
-    pub(crate) fn find_all(&self, names: &[CompactString]) -> Vec<Option<I>> {
-        let positions = self.shared.positions.read();
-        names.iter().map(|name| self.find_in(&positions, name)).collect()
+    /// Goes in steps, each over all the names, so that their cache misses overlap.
+    pub(crate) fn find_all(&self, wanted: &[CompactString]) -> Vec<Option<I>> {
+        let (Shared { names, hasher, .. }, positions) = (&*self.shared, self.shared.positions.read());
+        let guess =
+            |name: &CompactString| positions.find(hasher.hash_one(name.as_str()), |_| true).map(|&n| n as usize);
+        let guesses: Vec<_> = wanted.iter().map(guess).collect();
+        let guessed: Vec<_> = guesses.into_iter().map(|guess| Some((guess?, names.get(guess?)?.as_str()))).collect();
+        let settle = |(name, guessed): (&CompactString, Option<(usize, &str)>)| match guessed? {
+            (position, held) if held == name && position < self.len => Some(I::new(position)),
+            _ => self.find_in(&positions, name),
+        };
+        wanted.iter().zip(guessed).map(settle).collect()
     }
 
     #[inline]
@@ -95,6 +103,25 @@ impl<I: Index> Dictionary<I> {
         let named = (first as u32..names.count() as u32).filter(|&position| !names[position as usize].is_empty());
         for (hashed, position) in named.map(|position| (hash(&position), position)).collect::<Vec<_>>() {
             positions.insert_unique(hashed, position, hash);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::UserIx;
+
+    #[test]
+    fn each_clone_finds_its_own_names_and_no_later_ones() {
+        let names: Vec<_> = (0..30_000).map(|n| compact_str::format_compact!("name {n}")).collect();
+        let mut later = Dictionary::<UserIx>::default();
+        later.extend(names[..10_000].to_vec());
+        let earlier = later.clone();
+        later.extend(names[10_000..20_000].to_vec());
+        for dictionary in [earlier, later] {
+            let expected = (0..names.len()).map(|n| (n < dictionary.len()).then(|| UserIx::new(n)));
+            assert!(dictionary.find_all(&names).into_iter().eq(expected));
         }
     }
 }

@@ -183,17 +183,20 @@ impl Connection {
             let mut present = (at..).zip(cells(row)).filter(|(_, cell)| !matches!(cell, ValueRef::Null));
             present.try_for_each(|(at, cell)| statement.raw_bind_parameter(at, cell))
         };
-        let values = format!("{})", ",?".repeat(N));
+        let values = ["?"; N].join(",");
         // Only the first row names its key: SQLite numbers the others on from it, without a search.
-        let mut statement = self.0.prepare_cached(&format!("INSERT INTO {table} VALUES (?{values}"))?;
+        let mut statement = self.0.prepare_cached(&format!("INSERT INTO {table} VALUES (?,{values})"))?;
         statement.raw_bind_parameter(1, first as i64)?;
         bind(&mut statement, 2, head)?;
         statement.raw_execute()?;
+        let columns = self.0.prepare_cached(&format!("SELECT * FROM {table}"))?.column_names().skip(1).join(",");
         let (bulk, tail) = rest.split_at(rest.len() - rest.len() % ROWS_PER_INSERT);
         for (rows, step) in [(bulk, ROWS_PER_INSERT), (tail, 1)].into_iter().filter(|(rows, _)| !rows.is_empty()) {
-            let tuples = std::iter::repeat_n(format!("(NULL{values}"), step).join(",");
-            // OR FAIL spares SQLite a journal for each statement; the caller's transaction undoes a failure.
-            let mut statement = self.0.prepare_cached(&format!("INSERT OR FAIL INTO {table} VALUES {tuples}"))?;
+            let tuples = std::iter::repeat_n(format!("({values})"), step).join(",");
+            // With OR FAIL, and no mention of the key, SQLite keeps no journal for each statement, which would be five
+            // times the size of the rows. The caller's transaction undoes a failure.
+            let mut statement =
+                self.0.prepare_cached(&format!("INSERT OR FAIL INTO {table} ({columns}) VALUES {tuples}"))?;
             for rows in rows.chunks(step) {
                 statement.clear_bindings();
                 (1..).step_by(N).zip(rows).try_for_each(|(at, row)| bind(&mut statement, at, row))?;

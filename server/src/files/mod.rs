@@ -16,8 +16,10 @@ mod parquet;
 mod profile;
 mod times;
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, BufWriter, Cursor, Read, Seek};
 use std::sync::mpsc;
+use std::thread::ScopedJoinHandle;
 
 pub use cells::{Cells, Coded};
 use chunk::Assembler;
@@ -34,6 +36,7 @@ const SAMPLE_BYTES: u64 = 1 << 17;
 /// A sheet larger than this moves to a temporary file.
 const MEMORY_BYTES: usize = 256 << 20;
 const BLOCK_BYTES: u64 = 1 << 18;
+const CHUNKS_AT_ONCE: usize = 4;
 
 pub struct Sheet {
     name: String,
@@ -76,7 +79,7 @@ impl Sheet {
                 finished.into_iter().try_for_each(|chunk| {
                     profiles.resize(chunk.columns.len(), Profile::default());
                     profiles.iter_mut().zip(&chunk.columns).for_each(|(profile, column)| profile.observe(column));
-                    chunk.write(&mut spool)
+                    Ok(chunk.write(&mut spool)?)
                 })
             });
             let mut take = |chunk: Chunk| {
@@ -90,7 +93,7 @@ impl Sheet {
             let read =
                 layout.and_then(|layout| assembler.flush().map(|()| (layout, assembler.rejects.unwrap_or_default())));
             drop(parsed);
-            profiling.join().map_err(|_| Error::Storage("reading the file failed".into()))??;
+            joined(profiling)?;
             read
         })?;
         profiles.resize(layout.headers.len(), Profile::default());
@@ -109,15 +112,41 @@ impl Sheet {
 
     /// Visits the rows in order, some tens of thousands at a time.
     pub fn for_each_chunk(&self, mut visit: impl FnMut(&Chunk) -> Result<()>) -> Result<()> {
+        self.read_chunks(|chunk| visit(&chunk))
+    }
+
+    fn read_chunks(&self, mut take: impl FnMut(Chunk) -> Result<()>) -> Result<()> {
         let mut spool = self.spool.lock();
         spool.rewind()?;
-        (0..self.chunks).try_for_each(|_| visit(&Chunk::read(&mut *spool, self.profiles.len())?))
+        (0..self.chunks).try_for_each(|_| take(Chunk::read(&mut *spool, self.profiles.len())?))
+    }
+
+    /// Gives `take` what `make` makes of each chunk, in order, while other threads make the next ones.
+    pub fn map_chunks<T: Send>(
+        &self,
+        make: impl Fn(&Chunk) -> Result<T> + Sync,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let (make, threads) = (&make, std::thread::available_parallelism().map_or(1, usize::from).min(CHUNKS_AT_ONCE));
+        std::thread::scope(|scope| {
+            let mut making = VecDeque::new();
+            let mut finish = |part: ScopedJoinHandle<'_, Result<T>>| take(joined(part)?);
+            self.read_chunks(|chunk| {
+                making.push_back(scope.spawn(move || make(&chunk)));
+                making.drain(..making.len().saturating_sub(threads)).try_for_each(&mut finish)
+            })?;
+            making.into_iter().try_for_each(finish)
+        })
     }
 
     /// Names a row in a message. Rows are numbered as the file's lines are.
     pub fn row_place(&self, chunk: &Chunk, row: usize) -> String {
         format!("{} row {}", self.name, chunk.lines[row])
     }
+}
+
+fn joined<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
+    thread.join().map_err(|_| Error::Storage("reading the file failed".into()))?
 }
 
 /// The first bytes, and a reader that gives them again.

@@ -82,7 +82,7 @@ pub fn import(
         Scope::Event => import.check_events(name, &mut rejects)?,
         _ => import
             .sheet
-            .for_each_chunk(|chunk| rejects.add(import.entities(chunk, false)?.1))
+            .map_chunks(|chunk| Ok(import.entities(chunk, false)?.1.rejects().collect()), |bad| rejects.add(bad))
             .map(|()| ImportPlan::default())?,
     };
     progress.rejected = rejects.len() as u64;
@@ -160,9 +160,9 @@ impl Import {
 
     fn check_events(&self, name: &str, rejects: &mut Rejects) -> Result<ImportPlan> {
         let (mut times, mut untimed, mut kinds) = (None, Vec::new(), foldhash::HashSet::default());
-        self.sheet.for_each_chunk(|chunk| {
-            let (batch, cells) = self.batch(chunk)?;
-            rejects.add(cells)?;
+        let read = |chunk: &Chunk| self.batch(chunk).map(|(batch, cells)| (batch, cells.rejects().collect()));
+        self.sheet.map_chunks(read, |(batch, bad)| {
+            rejects.add(bad)?;
             kinds.extend(batch.kinds.iter().cloned());
             for row in batch.rows.iter().filter(|row| row.id.is_none()) {
                 if let Some(time) = row.time {
@@ -189,7 +189,7 @@ impl Import {
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
         let mut import = dataset.import_events(plan)?;
-        self.in_parts(
+        self.sheet.map_chunks(
             |chunk| Ok(self.batch(chunk)?.0),
             |batch| {
                 let recorded = import.add(batch)?;
@@ -201,21 +201,6 @@ impl Import {
                 report(progress)
             },
         )
-    }
-
-    /// Makes each chunk's part while the last is being stored.
-    fn in_parts<T: Send>(
-        &self,
-        make: impl Fn(&Chunk) -> Result<T> + Send,
-        store: impl FnMut(T) -> Result<()>,
-    ) -> Result<()> {
-        std::thread::scope(|scope| {
-            let (sender, parts) = std::sync::mpsc::sync_channel(1);
-            let making = scope
-                .spawn(move || self.sheet.for_each_chunk(|chunk| sender.send(make(chunk)?).or(Err(Error::Cancelled))));
-            parts.into_iter().try_for_each(store)?;
-            making.join().map_err(|_| Error::Storage("reading the file failed".into()))?
-        })
     }
 
     /// The good rows, and the cells that know the bad ones.
@@ -289,7 +274,7 @@ impl Import {
         progress: &mut ImportResponse,
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
-        self.in_parts(
+        self.sheet.map_chunks(
             |chunk| Ok(self.entities(chunk, true)?.0),
             |entities| {
                 dataset.make_room()?;

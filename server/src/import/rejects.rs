@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kindred_feature_store::{Error, Result};
 
 use crate::files::escape::inert;
-use crate::files::{Cells, MOST_REJECTS, REJECTED_BECAUSE, Reject, too_many_rejects};
+use crate::files::{MOST_REJECTS, REJECTED_BECAUSE, Reject, too_many_rejects};
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -22,8 +22,8 @@ impl Rejects {
         self.rows.len()
     }
 
-    pub fn add(&mut self, cells: Cells<'_>) -> Result<()> {
-        for reject in cells.rejects() {
+    pub fn add(&mut self, rows: Vec<Reject>) -> Result<()> {
+        for reject in rows {
             match self.are_kept {
                 true if self.rows.len() < MOST_REJECTS => self.rows.push(reject),
                 true => return Err(too_many_rejects(reject.cause)),
