@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::transaction::Transaction;
 use super::{Dataset, EventBatch, Recorded};
 use crate::storage::{Lock, Store, StoredEvent, StoredFile};
 use crate::{Error, Result, Time};
@@ -95,13 +96,18 @@ impl EventImport<'_> {
     pub fn add(&mut self, batch: EventBatch) -> Result<Recorded> {
         self.dataset.make_room()?;
         let mut repeats = self.repeats.take().ok_or(Error::Cancelled)?;
-        let (recorded, repeats) = self.dataset.writer.write(move |transaction| {
+        let write = move |transaction: &mut Transaction<'_>| {
             let recorded = transaction.append(batch, None, |event| repeats.contains(event))?;
             if let Some(file) = &mut repeats.file {
                 file.stored = file.stored.max(repeats.untimed_seen);
                 transaction.store.set_untimed_file(file)?;
             }
             Ok((recorded, repeats))
+        };
+        let (recorded, repeats) = std::thread::scope(|scope| {
+            // If this fails, the writer does it later.
+            scope.spawn(|| self.dataset.location.checkpoint().ok());
+            self.dataset.writer.write(write)
         })?;
         self.repeats = Some(repeats);
         Ok(recorded)

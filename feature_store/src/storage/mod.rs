@@ -74,6 +74,11 @@ impl Location {
         if let Self::File(path) = self { sqlite::make_room(path) } else { Ok(()) }
     }
 
+    /// Copies what it can of SQLite's log into the file, which the writer would otherwise stop to do.
+    pub(crate) fn checkpoint(&self) -> Result<()> {
+        if let Self::File(path) = self { sqlite::Connection::open(path)?.checkpoint() } else { Ok(()) }
+    }
+
     /// Leaves no trace of deleted rows in the files, where those are Kindred's.
     pub(crate) fn purge(&self) -> Result<()> {
         if let Self::File(path) = self { sqlite::Connection::open(path)?.purge() } else { Ok(()) }

@@ -124,6 +124,11 @@ impl Connection {
         result
     }
 
+    /// Waits for nobody, and holds nobody up.
+    pub fn checkpoint(&self) -> Result<()> {
+        Ok(self.0.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
+    }
+
     /// Holds up writers for as long as it waits for readers. Returns whether it could.
     fn empty_log(&self, patience: Duration) -> Result<bool> {
         self.0.busy_timeout(patience)?;

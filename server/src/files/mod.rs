@@ -16,7 +16,6 @@ mod parquet;
 mod profile;
 mod times;
 
-use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, BufWriter, Cursor, Read, Seek};
 use std::sync::mpsc;
 use std::thread::ScopedJoinHandle;
@@ -129,13 +128,11 @@ impl Sheet {
     ) -> Result<()> {
         let (make, threads) = (&make, std::thread::available_parallelism().map_or(1, usize::from).min(CHUNKS_AT_ONCE));
         std::thread::scope(|scope| {
-            let mut making = VecDeque::new();
-            let mut finish = |part: ScopedJoinHandle<'_, Result<T>>| take(joined(part)?);
-            self.read_chunks(|chunk| {
-                making.push_back(scope.spawn(move || make(&chunk)));
-                making.drain(..making.len().saturating_sub(threads)).try_for_each(&mut finish)
-            })?;
-            making.into_iter().try_for_each(finish)
+            let (started, making) = mpsc::sync_channel(threads - 1);
+            let start = move |chunk| started.send(scope.spawn(move || make(&chunk))).or(Err(Error::Cancelled));
+            let reading = scope.spawn(|| self.read_chunks(start));
+            making.into_iter().try_for_each(|part| take(joined(part)?))?;
+            joined(reading)
         })
     }
 
