@@ -91,11 +91,12 @@ impl Algorithm for Knn {
         let Interactions { signal, matrix, .. } = interactions;
         let (popularity, items) = (popularity(&matrix), matrix.columns());
         if self.between == Between::Users {
-            let neighbours = Neighbours::OfUsers { space: Space::new(&matrix, self.similarity).0, histories: matrix };
+            let neighbours =
+                Neighbours::OfUsers { space: Space::new(matrix.transpose(), self.similarity).0, histories: matrix };
             return Ok(Fitted { config, signal, neighbours, popularity });
         }
         check_memory(items as f64 * self.neighbours.min(items) as f64, 0.0, "neighbours")?;
-        let (space, vectors) = Space::new(&matrix.transpose(), self.similarity);
+        let (space, vectors) = Space::new(matrix, self.similarity);
         let firsts: Vec<usize> = (0..items).step_by(ITEMS_PER_PART).collect();
         let parts = firsts.par_iter().with_max_len(4).map_init(
             || vec![0.0; items],

@@ -2,7 +2,6 @@
 //!
 //! Every similarity is a dot product of reweighted vectors over their lengths plus the shrinkage.
 
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +26,11 @@ pub fn bm25(count: f32, relative_length: f32) -> f32 {
     count * (BM25_SATURATION + 1.0) / (damping + count.abs())
 }
 
+/// The sum of a vector's values, and their number.
+fn size(vector: &[Entry]) -> (f32, f32) {
+    (vector.iter().map(|entry| entry.value).sum(), vector.len() as f32)
+}
+
 /// Vectors that are ready to be compared.
 #[derive(Serialize, Deserialize)]
 pub struct Space {
@@ -48,37 +52,42 @@ impl Space {
         self.holders.clear(&[], vectors);
     }
 
-    /// Also returns the reweighted vectors.
-    pub fn new(vectors: &Sparse, similarity: Similarity) -> (Self, Sparse) {
-        let rarity = |count: u32| (1.0 + vectors.rows() as f32 / (1.0 + count as f32)).ln();
-        let rarities = if similarity == Similarity::Bm25 {
-            vectors.column_counts().into_iter().map(rarity).collect()
-        } else {
-            Vec::new()
-        };
+    /// `holders` has a column for each vector. Also returns the reweighted vectors, as rows.
+    pub fn new(holders: Sparse, similarity: Similarity) -> (Self, Sparse) {
+        let vectors = holders.transpose();
+        let rarity = |held: &[Entry]| (1.0 + vectors.rows() as f32 / (1.0 + held.len() as f32)).ln();
+        let rarities = if similarity == Similarity::Bm25 { holders.iter().map(rarity).collect() } else { Vec::new() };
+        let sizes: Vec<_> = vectors.iter().map(size).collect();
         let mean_sum = vectors.entries().iter().map(|entry| f64::from(entry.value.abs())).sum::<f64>() as f32
             / vectors.rows() as f32;
         let space =
             Self { similarity, holders: Sparse::from_rows(0, [[]; 0]), lengths: Vec::new(), rarities, mean_sum };
-        let weighted: Vec<_> = (0..vectors.rows()).into_par_iter().map(|n| space.reweigh(vectors.row(n))).collect();
-        let lengths = weighted.iter().map(|vector| space.length(vector)).collect();
-        let weighted = Sparse::from_rows(vectors.columns(), weighted);
-        (Self { holders: weighted.transpose(), lengths, ..space }, weighted)
+        let (vectors, holders) = rayon::join(
+            || vectors.map(|vector, entry| space.weight(sizes[vector], entry.at(), entry.value)),
+            || holders.map(|dimension, entry| space.weight(sizes[entry.at()], dimension, entry.value)),
+        );
+        let lengths = vectors.iter().map(|vector| space.length(vector)).collect();
+        (Self { holders, lengths, ..space }, vectors)
     }
 
     pub fn len(&self) -> usize {
         self.lengths.len()
     }
 
+    /// What a value becomes in a vector of that [`size`].
+    #[inline]
+    fn weight(&self, (sum, count): (f32, f32), dimension: usize, value: f32) -> f32 {
+        match self.similarity {
+            Similarity::Cosine => value,
+            Similarity::Pearson => value - sum / count,
+            Similarity::Cooccurrence => value.signum(),
+            Similarity::Bm25 => self.rarities[dimension] * bm25(value, sum.abs() / self.mean_sum),
+        }
+    }
+
     pub fn reweigh(&self, vector: &[Entry]) -> Vec<Entry> {
-        let (sum, count) = (vector.iter().map(|entry| entry.value).sum::<f32>(), vector.len() as f32);
-        let value = |entry: &Entry| match self.similarity {
-            Similarity::Cosine => entry.value,
-            Similarity::Pearson => entry.value - sum / count,
-            Similarity::Cooccurrence => entry.value.signum(),
-            Similarity::Bm25 => self.rarities[entry.at()] * bm25(entry.value, sum.abs() / self.mean_sum),
-        };
-        vector.iter().map(|entry| Entry { value: value(entry), ..*entry }).collect()
+        let size = size(vector);
+        vector.iter().map(|entry| Entry { value: self.weight(size, entry.at(), entry.value), ..*entry }).collect()
     }
 
     fn length(&self, vector: &[Entry]) -> f32 {
@@ -172,7 +181,7 @@ mod tests {
     fn neighbours_match_a_dense_search() {
         let (vectors, dense) = crate::maths::random_sparse(203, 12, 0);
         for similarity in [Similarity::Cosine, Similarity::Pearson, Similarity::Cooccurrence] {
-            let (space, weighted) = Space::new(&vectors, similarity);
+            let (space, weighted) = Space::new(vectors.transpose(), similarity);
             let cell = |i: usize, j: usize| match similarity {
                 _ if dense[(i, j)] == 0.0 => 0.0,
                 Similarity::Pearson => dense[(i, j)] - dense.row(i).sum() / vectors.row(i).len() as f64,

@@ -119,7 +119,7 @@ impl Market {
         let staples =
             Sparse::from_rows(items, kept.par_iter().map(|&n| Entry::merged(staples(&all[n]))).collect::<Vec<_>>());
         let (households, space) =
-            (kept.iter().map(|&n| users[n]).collect(), Space::new(&staples, Similarity::Cosine).0);
+            (kept.iter().map(|&n| users[n]).collect(), Space::new(staples.transpose(), Similarity::Cosine).0);
         let placed = baskets().filter_map(|basket| Some((basket.setting?, basket))).into_group_map().into_iter();
         let placed =
             placed.filter(|(_, own)| own.len() >= SETTING_BASKETS).sorted_by_key(|(setting, _)| *setting).collect_vec();
