@@ -216,9 +216,8 @@ fn group_kind(groups: &[Vec<Event>], timed: bool, has_impressions: bool, has_con
 /// Counted for each type apart, since viewing and then buying an item is not a repeat.
 fn repeat_rate(owners: &[Vec<Event>], by_group: bool, chosen: impl Fn(&Event) -> bool) -> f32 {
     let (mut choices, mut repeats) = (0u32, 0u32);
-    let mut last_group = HashMap::default();
     for events in owners {
-        last_group.clear();
+        let mut last_group = HashMap::default();
         for event in events.iter().filter(|event| event.item.is_some() && chosen(event)) {
             let earlier = last_group.insert((event.item, event.kind), event.group);
             if !(by_group && event.group.is_some() && earlier == Some(event.group)) {

@@ -1,4 +1,4 @@
-//! A packed copy of the events, which loads ten times faster than their rows.
+//! A packed copy of the events, which loads several times faster than their rows.
 //!
 //! The rows are the record. A block is written with the row that fills it, and again when one of its rows is deleted.
 //! Where a block is missing or damaged, the rows are read.

@@ -28,12 +28,7 @@ impl Entry {
 
     /// Adds up the entries that share an index, and orders them by it.
     pub fn merged(mut entries: Vec<Self>) -> Vec<Self> {
-        // Sorted as whole numbers, which is several times faster than by a key.
-        let mut keys: Vec<u64> =
-            entries.iter().map(|entry| u64::from(entry.index) << 32 | u64::from(entry.value.to_bits())).collect();
-        keys.sort_unstable();
-        let sorted = keys.into_iter().map(|key| Self { index: (key >> 32) as u32, value: f32::from_bits(key as u32) });
-        entries.iter_mut().zip(sorted).for_each(|(entry, sorted)| *entry = sorted);
+        entries.sort_unstable_by_key(|entry| u64::from(entry.index) << 32 | u64::from(entry.value.to_bits()));
         entries.dedup_by(|next, kept| (next.index == kept.index).then(|| kept.value += next.value).is_some());
         entries
     }
