@@ -8,10 +8,9 @@ trap 'rm -rf "$scratch"' EXIT
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 
 # Kindred's own crates are built twice here, so they are not optimised.
-quick=()
-[ ! -f "$checkout/.cargo/config.toml" ] || quick+=(--config "$checkout/.cargo/config.toml")
+quick=(--profile quick)
 for crate in kindred kindred-proto kindred-feature-store kindred-models; do
-    quick+=(--config "profile.release.package.$crate.opt-level=0")
+    quick+=(--config "profile.quick.package.$crate.opt-level=0")
 done
 
 install_and_run() {
@@ -26,7 +25,7 @@ install_and_run() {
 cd "$scratch"
 git clone --quiet "$checkout" clone
 # Installing replaces the checkout's own binary, which is put back afterwards.
-built=$CARGO_TARGET_DIR/release/kindred
+built=$CARGO_TARGET_DIR/quick/kindred
 [ ! -f "$built" ] || cp -p "$built" built
 install_and_run from-git --git "file://$scratch/clone" kindred
 

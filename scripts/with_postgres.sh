@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a PostgreSQL of its own, on which the tests then keep their data. Needs Debian's postgresql.
 #
-#   scripts/with_postgres.sh cargo test --release --test kindred -- --test-threads 1 store::
+#   scripts/with_postgres.sh cargo test --profile quick --test end_to_end -- --test-threads 1 store::
 set -euo pipefail
 programs=$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1)
 folder=$(mktemp -d)

@@ -1,14 +1,14 @@
 //! Stored formats: what earlier releases wrote opens, and what cannot be read is refused by name.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tonic::Code;
 
-use crate::harness::Kindred;
+use crate::harness::{Kindred, checkout};
 
 fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
+    checkout().join("tests/fixtures")
 }
 
 /// Each fixture is a dataset with a model of every algorithm, and the commands that scripts/make_fixture.py ran on it.

@@ -130,7 +130,7 @@ async fn files() {
 #[test]
 fn models() {
     let kindred = Kindred::on_sqlite();
-    kindred.run(&["restore", concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1/default.sqlite.gz")]);
+    kindred.run(&["restore", concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1/default.sqlite.gz")]);
     let database = kindred.database();
     let mut chunks = database.prepare("SELECT data FROM model_chunks").unwrap();
     let samples = chunks.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();

@@ -1,17 +1,20 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-/// Built by the same `cargo test` that built this.
-pub fn binary() -> PathBuf {
-    let executable = std::env::current_exe().unwrap();
-    executable.ancestors().nth(2).unwrap().join(format!("kindred{}", std::env::consts::EXE_SUFFIX))
+pub fn binary() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_kindred"))
+}
+
+/// The root of the repository.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
 /// Every method's path, by its name.
@@ -203,7 +206,7 @@ impl Server {
             .map_err(lost)?;
         let last: Value =
             serde_json::from_str(body.lines().last().unwrap_or_default()).map_err(|error| lost(error.into()))?;
-        match Some(&last).filter(|_| status != 200).or(last.get("error")) {
+        match (status != 200).then_some(&last).or(last.get("error")) {
             None => Ok(last),
             Some(error) => {
                 Err(((error["code"].as_i64().unwrap() as i32).into(), error["message"].as_str().unwrap().into()))

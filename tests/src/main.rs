@@ -1,5 +1,7 @@
 //! Drives the real binary, through its command line and through a running server.
 
+#![allow(clippy::unwrap_used, reason = "the helpers of tests fail as tests do")]
+
 mod access;
 mod api;
 mod cluster;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use clap::Parser;
 
-use crate::harness::{Kindred, binary};
+use crate::harness::{Kindred, binary, checkout};
 
 #[test]
 fn the_demo_runs_and_its_advice_works() {
@@ -21,20 +21,24 @@ fn the_demo_runs_and_its_advice_works() {
 
 #[test]
 fn the_readme_lists_every_algorithm_as_the_registry_does() {
-    let readme = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../README.md")).unwrap();
+    let readme = std::fs::read_to_string(checkout().join("README.md")).unwrap();
     for algorithm in Kindred::new().json(&["algorithms"])["algorithms"].as_array().unwrap() {
         let row = format!("| `{}` | {} |", algorithm["name"].as_str().unwrap(), algorithm["summary"].as_str().unwrap());
         assert!(readme.contains(&row), "the README lacks {row}");
     }
 }
 
-fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+#[test]
+fn train_help_lists_every_algorithm() {
+    let help = Kindred::new().run(&["train", "--help"]);
+    for entry in kindred_models::registry::all() {
+        assert!(help.contains(&format!("  {} ", entry.name)), "{help}");
+    }
 }
 
 /// The commands of a page's `sh` blocks.
 fn commands(page: &Path) -> Vec<String> {
-    let text = std::fs::read_to_string(repository().join(page)).unwrap().replace("\\\n", "");
+    let text = std::fs::read_to_string(checkout().join(page)).unwrap().replace("\\\n", "");
     let blocks = text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
     blocks.flat_map(str::lines).map(String::from).collect()
 }
@@ -48,7 +52,7 @@ fn follow(commands: impl IntoIterator<Item = String>) -> String {
             continue;
         }
         let command = command.replace("localhost:50051", server.as_ref().map_or("", |server| &server.address));
-        let command = command.replace("scripts/", &format!("{}/scripts/", repository().display()));
+        let command = command.replace("scripts/", &format!("{}/scripts/", checkout().display()));
         let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
         let output = shell
@@ -83,7 +87,7 @@ fn the_shop_walk_through_works() {
 
 #[test]
 fn every_command_in_the_manual_is_one_that_kindred_takes() {
-    let pages = std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = std::fs::read_dir(checkout().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let all: Vec<_> = pages.filter(|page| page.extension().unwrap() == "md").flat_map(|page| commands(&page)).collect();
     let folder = tempfile::tempdir().unwrap();
     assert!(all.len() > 50);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use strum::IntoEnumIterator;
 
 use super::{Fact, FeatureSet};
@@ -14,7 +14,7 @@ use crate::{Candidate, Column, Query, Snapshot, Time, Token, Value};
 /// An event or request falls in at most this many cells of one table, however long its lists are.
 const KEYS: usize = 256;
 
-pub(super) type Keys = SmallVec<[Token; 4]>;
+pub(super) type Keys = SmallVec<Token, 4>;
 
 /// A part of the date, in the dataset's time zone.
 #[derive(
@@ -151,7 +151,7 @@ impl<'a> Source<'a> {
     pub fn keys(&self, value: &Value) -> Keys {
         match value {
             Value::Missing | Value::Vector(_) => Keys::new(),
-            Value::Text(word) => smallvec![word.token()],
+            Value::Text(word) => SmallVec::from([word.token()]),
             Value::List(words) => {
                 let mut keys: Keys = words.iter().map(crate::Word::token).collect();
                 keys.sort_unstable();
@@ -159,10 +159,10 @@ impl<'a> Source<'a> {
                 keys.truncate(KEYS);
                 keys
             }
-            Value::Number(number) if !self.edges.is_empty() => smallvec![Token(self.bin(*number) as u64)],
-            Value::Number(number) => smallvec![Token((number + 0.0).to_bits())],
-            Value::Boolean(flag) => smallvec![Token(u64::from(*flag))],
-            Value::Time(time) => smallvec![Token(time.0 as u64)],
+            Value::Number(number) if !self.edges.is_empty() => SmallVec::from([Token(self.bin(*number) as u64)]),
+            Value::Number(number) => SmallVec::from([Token((number + 0.0).to_bits())]),
+            Value::Boolean(flag) => SmallVec::from([Token(u64::from(*flag))]),
+            Value::Time(time) => SmallVec::from([Token(time.0 as u64)]),
         }
     }
 
@@ -184,7 +184,7 @@ impl<'a> Source<'a> {
 /// The keys of every combination of one category from each dimension. No dimensions make one key.
 #[inline]
 pub(super) fn product(mut dimensions: impl Iterator<Item = Keys>) -> Keys {
-    let first = dimensions.next().unwrap_or_else(|| smallvec![Token::default()]);
+    let first = dimensions.next().unwrap_or_else(|| SmallVec::from([Token::default()]));
     dimensions.fold(first, |combined, next| {
         combined.iter().flat_map(|left| next.iter().map(|right| left.with(*right))).take(KEYS).collect()
     })

@@ -1,6 +1,6 @@
 //! Building one request's rows. Training and serving both come through here.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::dimension::{Keys, Source, product};
 use super::plan::{Layout, Reading, Subject};
@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
         if is_own { &self.own[layout] } else { &self.tallies.tables[layout] }
     }
 
-    pub(super) fn sources(&self, dimensions: impl IntoIterator<Item = &'a Dimension>) -> SmallVec<[Source<'a>; 2]> {
+    pub(super) fn sources(&self, dimensions: impl IntoIterator<Item = &'a Dimension>) -> SmallVec<Source<'a>, 2> {
         let tallies = self.tallies;
         dimensions.into_iter().map(|dimension| Source::new(dimension, &tallies.plan.set, &tallies.snapshot)).collect()
     }
@@ -169,7 +169,7 @@ impl<'a> Reader<'a> {
         for candidate in candidates.iter().take_while(|_| !situations.is_empty()) {
             let subjects = match shape.subject {
                 // No cell has this key, so the candidate reads as having no events.
-                Subject::Item => smallvec![candidate.with_history().map_or(Token(u64::MAX - 1), item_key)],
+                Subject::Item => SmallVec::from([candidate.with_history().map_or(Token(u64::MAX - 1), item_key)]),
                 Subject::Attributes(_) => self.keys(&attributes, candidate),
             };
 

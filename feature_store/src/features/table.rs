@@ -86,8 +86,8 @@ fn for_each_key(layout: &Layout, situations: &[Token], subjects: &[Token], mut v
 impl Table {
     pub fn enter(&mut self, layout: &Layout, set: &FeatureSet, lens: &Lens<'_>, facts: &[Fact], entry: Entry<'_>) {
         let source = |dimension| Source::new(dimension, set, lens.snapshot);
-        let situation: SmallVec<[Source<'_>; 2]> = layout.situation.iter().map(source).collect();
-        let attributes: SmallVec<[Source<'_>; 2]> = layout.subject_dimensions().iter().map(source).collect();
+        let situation: SmallVec<Source<'_>, 2> = layout.situation.iter().map(source).collect();
+        let attributes: SmallVec<Source<'_>, 2> = layout.subject_dimensions().iter().map(source).collect();
         let kinds: Vec<Vec<_>> = layout
             .tallies
             .iter()
@@ -112,18 +112,16 @@ impl Table {
                 let occasion = |fact: &Fact| (fact.event.user, fact.event.context, fact.time());
                 let before = keyed.last().filter(|_| occasion(&facts[n - 1]) == occasion(fact));
                 let subjects = match layout.subject {
-                    Subject::Item => {
-                        fact.event.item.map(|item| Keys::from_slice(&[item_key(item)])).unwrap_or_default()
-                    }
+                    Subject::Item => fact.event.item.map(|item| Keys::from([item_key(item)])).unwrap_or_default(),
                     Subject::Attributes(_) => keys(&attributes),
                 };
                 keyed.push([
-                    before.map_or_else(|| keys(&situation), |[situations, _]| Keys::from_slice(situations)),
+                    before.map_or_else(|| keys(&situation), |[situations, _]| Keys::from(&situations[..])),
                     subjects,
                 ]);
             }
             if self.headers.len() > CACHED_CELLS {
-                let mut cells = SmallVec::<[Cell; 2 * BLOCK]>::new();
+                let mut cells = SmallVec::<Cell, { 2 * BLOCK }>::new();
                 for [situations, subjects] in &keyed {
                     let margin = layout.per_subject.then_some(&EVERY);
                     let keys = situations

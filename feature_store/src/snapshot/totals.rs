@@ -92,9 +92,7 @@ mod tests {
                     user: Some(Index::new(0)),
                     item: random.random_bool(0.8).then(|| Index::new(0)),
                     kind: Some(Index::new(0)),
-                    value: Some(random.random_range(0..=seed) as f32 / 2.0)
-                        .filter(|_| random.random_bool(0.7))
-                        .unwrap_or(f32::NAN),
+                    value: if random.random_bool(0.7) { random.random_range(0..=seed) as f32 / 2.0 } else { f32::NAN },
                     ..Event::GAP
                 };
                 let events: Vec<Event> = (0..30).map(&mut event).collect();

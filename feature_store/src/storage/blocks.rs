@@ -55,7 +55,7 @@ fn pack(events: &[Event]) -> Vec<u8> {
         let width = (u32::BITS - (used >> shift).leading_zeros()) as u8;
         column.iter_mut().for_each(|cell| *cell = (*cell - least) >> shift);
         bytes.extend(least.to_le_bytes().into_iter().chain([shift as u8, width]));
-        for run in column.chunks_exact(BitPacker4x::BLOCK_LEN) {
+        for run in column.as_chunks::<{ BitPacker4x::BLOCK_LEN }>().0 {
             let end = bytes.len();
             bytes.resize(end + BitPacker4x::compressed_block_size(width), 0);
             packer.compress(run, &mut bytes[end..], width);
@@ -70,7 +70,7 @@ fn unpack(mut bytes: &[u8], columns: &mut [Column; COLUMNS]) -> Option<()> {
         let (&[least @ .., shift @ ..32, width @ ..=32], rest) = bytes.split_first_chunk::<6>()? else { return None };
         let mut packed;
         (packed, bytes) = rest.split_at_checked(BLOCK / 8 * usize::from(width))?;
-        for run in column.chunks_exact_mut(BitPacker4x::BLOCK_LEN) {
+        for run in column.as_chunks_mut::<{ BitPacker4x::BLOCK_LEN }>().0 {
             packed = &packed[packer.decompress(packed, run, width)..];
         }
         column.iter_mut().for_each(|cell| *cell = (*cell << shift).wrapping_add(u32::from_le_bytes(least)));

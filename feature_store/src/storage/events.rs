@@ -57,7 +57,7 @@ impl StoredEvent {
     pub fn fingerprint(&self) -> u128 {
         let mut bytes = [0; 56];
         let value = self.value.map(|value| (value + 0.0).to_bits() as i64);
-        for (slot, field) in bytes.chunks_exact_mut(8).zip(self.integers().into_iter().chain([value])) {
+        for (slot, field) in bytes.as_chunks_mut::<8>().0.iter_mut().zip(self.integers().into_iter().chain([value])) {
             slot.copy_from_slice(&field.unwrap_or(i64::MIN).to_le_bytes());
         }
         xxhash_rust::xxh3::xxh3_128(&bytes)

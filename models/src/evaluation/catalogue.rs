@@ -115,7 +115,7 @@ impl Catalogue {
             if wanted.iter().any(|item| list.contains(item)) { &[][..] } else { &wanted[..wanted.len().min(COMPARED)] };
         let kinds = missed.iter().filter_map(|item| self.category(item)).collect_vec();
         [
-            mean(vectors.iter().tuple_combinations().map(|(a, b)| apart(a, b))),
+            mean(vectors.iter().array_combinations().map(|[a, b]| apart(a, b))),
             mean(vectors.iter().filter(|_| !history.is_empty()).map(|vector| apart(vector, &expected))),
             mean(
                 missed

@@ -4,6 +4,7 @@
 mod dense;
 pub(crate) mod least_squares;
 mod memory;
+mod mixture;
 pub(crate) mod neighbours;
 mod packed;
 pub(crate) mod simd;
@@ -12,6 +13,7 @@ pub(crate) mod svd;
 
 pub(crate) use dense::{Dense, as_matrix, as_matrix_mut, diverged, eigen};
 pub(crate) use memory::check_memory;
+pub(crate) use mixture::GaussianMixture;
 pub(crate) use packed::Packed;
 pub(crate) use sparse::{Entry, Sparse};
 

@@ -96,7 +96,7 @@ pub fn maximum<S: Simd>(simd: S, values: &[f32]) -> f32 {
 pub fn prefetch(row: &[f32]) {
     #[cfg(target_arch = "x86_64")]
     if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-        for line in row.chunks_exact(LANES) {
+        for line in row.as_chunks::<LANES>().0 {
             sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
         }
     }

@@ -55,8 +55,8 @@ impl<'a> Cursor<'a> {
         let due;
         (due, self.1) = self.1.split_at(self.1.partition_point(|fact| fact.time() < cut));
         // The remainder may be empty, and still moves the cut.
-        let blocks = due.chunks_exact(FACTS_BETWEEN_CHECKS);
-        for due in blocks.clone().chain([blocks.remainder()]) {
+        let (blocks, remainder) = due.as_chunks::<FACTS_BETWEEN_CHECKS>();
+        for due in blocks.iter().map(|block| &block[..]).chain([remainder]) {
             progress.check()?;
             self.0.advance(lens, due, cut);
         }

@@ -3,12 +3,10 @@
 //! Both are fitted to samples, since the one costs dimensions squared for each item and the other users squared. Other
 //! users join the cluster of the nearest sampled one.
 
+use faer::Mat;
 use hdbscan::{Hdbscan, HdbscanHyperParams, NnAlgorithm};
 use itertools::Itertools;
 use kindred_feature_store::{Error, Result, Side};
-use linfa::traits::Fit;
-use linfa_clustering::GaussianMixtureModel;
-use ndarray::Array2;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 use serde_json::json;
@@ -18,7 +16,7 @@ use crate::algorithm::check_range;
 use crate::algorithms::Item2Vec;
 use crate::interactions::{Cell, Interactions};
 use crate::maths::simd::{self, kernel, normalise};
-use crate::maths::{Dense, Entry, eigen};
+use crate::maths::{Dense, Entry, GaussianMixture, eigen};
 use crate::seed::random;
 use crate::{Model, ThingKind, Training, entry};
 
@@ -80,22 +78,12 @@ impl Clusters<'_> {
         });
         standardise(&mut points, false);
         points.transform(eigen(&points.gram())?.1.as_ref());
-        let all = Array2::from_shape_fn((kept.len(), DIMENSIONS.min(items.columns())), |(n, axis)| {
-            f64::from(points.row(n)[axis])
-        });
-        let sample = linfa::DatasetBase::from(all.slice(ndarray::s![..SAMPLED_ITEMS.min(kept.len()), ..]).to_owned());
-        // A component that ends up empty fails the fit, which fewer components cure.
-        let counts = std::iter::successors(Some(self.components.min(kept.len().div_ceil(4))), |count| {
-            (*count > 1).then_some(count * 2 / 3)
-        });
-        let fit = |count| {
-            GaussianMixtureModel::params(count).tolerance(5e-3).reg_covariance(2e-3).max_n_iterations(300).fit(&sample)
-        };
-        let mixture =
-            counts.map(fit).find_or_last(Result::is_ok).ok_or_else(|| failed("there are no items"))?.map_err(failed)?;
-        let chances = mixture.predict_proba(&all);
-        Ok(Dense::from_rows(kept.len(), chances.ncols(), |n, row| {
-            row.iter_mut().zip(chances.row(n)).for_each(|(cell, chance)| *cell = (*chance as f32).max(0.0));
+        let all = Mat::from_fn(DIMENSIONS.min(items.columns()), kept.len(), |axis, n| f64::from(points.row(n)[axis]));
+        let sample = all.subcols(0, SAMPLED_ITEMS.min(kept.len()));
+        let mixture = GaussianMixture::fit(sample, self.components.min(kept.len().div_ceil(4)), self.seed)?;
+        let (chances, _) = mixture.memberships(all.as_ref());
+        Ok(Dense::from_rows(kept.len(), chances.len(), |n, row| {
+            row.iter_mut().zip(&chances).for_each(|(cell, chances)| *cell = chances[n] as f32);
         }))
     }
 

@@ -6,7 +6,7 @@ use kindred_feature_store::{Error, Result};
 use super::Expected;
 use super::escape::unguarded;
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header may follow this many rows of title.
 const TITLE_ROWS: usize = 30;
 /// A column named `context.time` is a further column `time`, and not the event's own.

@@ -188,7 +188,7 @@ mod tests {
                 (0.8, features.vectors.row(3)),
                 (1.0, &other),
             ];
-            rows.iter().tuple_combinations().map(|(a, b)| a.0 * b.0 * simd::dot_product(a.1, b.1)).sum::<f32>()
+            rows.iter().array_combinations().map(|[a, b]| a.0 * b.0 * simd::dot_product(a.1, b.1)).sum::<f32>()
         };
         let (mut sum, bias) = composed(parts, &ids, &features);
         assert!((bias + simd::dot_product(&sum, &other) - naive(&ids, &features)).abs() < 1e-4);

@@ -153,7 +153,7 @@ impl Ranker {
             report.figure("trees", grown.rounds() as f64);
             report.figure("seconds_for_trees", started.elapsed().as_secs_f64());
             report.importance = grown.importance(&features);
-            trees = Some(grown).filter(|_| !report.importance.is_empty());
+            trees = (!report.importance.is_empty()).then_some(grown);
         }
         let fitted = Fitted {
             features: replayed.plan.set.clone(),
