@@ -13,6 +13,8 @@ if [ "$(id -u)" = 0 ]; then
     owner="runuser -u postgres --"
 fi
 export KINDRED_TEST_POSTGRES=postgres://kindred@127.0.0.1:$port
+# Some tests run databases of their own, with this before a program's name.
+export KINDRED_TEST_PG_PROGRAMS="env -C / $owner $programs/"
 export KINDRED_TEST_PG_CTL="env -C / $owner $programs/pg_ctl --silent --wait -D $folder/data -l $folder/log"
 trap '$KINDRED_TEST_PG_CTL stop --mode immediate || true; rm -rf "$folder"' EXIT
 env -C / $owner "$programs/initdb" --no-sync --auth trust --username kindred --encoding UTF8 "$folder/data" > /dev/null

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Kind, Place, Record, Result, Value, limits};
+use crate::{Duration, Error, Kind, Place, Record, Result, Value, limits};
 
 /// Whose field it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
@@ -111,6 +111,14 @@ impl TryFrom<String> for Zone {
     }
 }
 
+/// A time zone that a dataset has had. Files that were imported then were read in it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FormerZone {
+    pub zone: Zone,
+    /// One past the index of the last event that was stored under it.
+    pub events_end: usize,
+}
+
 /// The stored part of the schema. `None` leaves a choice to inference.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -121,6 +129,9 @@ pub struct Declared {
     pub group: Option<GroupKind>,
     pub allow_seen: Option<bool>,
     pub time_zone: Zone,
+    pub former_zones: Vec<FormerZone>,
+    /// How long a replaced attribute value is kept. Without it, for ever.
+    pub attribute_history: Option<Duration>,
     pub special_dates: Vec<SpecialDate>,
     /// The user's own aggregates, by name.
     pub aggregates: Vec<String>,

@@ -18,11 +18,11 @@ mod time;
 mod top_k;
 mod value;
 
-pub use dataset::{Dataset, EventBatch, EventImport, EventRow, ImportPlan, NewModel, Recorded, Scrub, UntimedFile};
+pub use dataset::{Dataset, Erased, EventBatch, EventImport, EventRow, ImportPlan, NewModel, Recorded, Scrub};
 pub use error::{Error, Place, Result};
 pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
 pub use snapshot::{Candidate, Column, Columns, Dictionary, Entities, Event, History, Query, Snapshot};
-pub use storage::{IdentifiedEvent, Location, Postgres, Storage, StoredEvent};
+pub use storage::{Backup, IdentifiedEvent, Location, Postgres, Revision, Spool, Storage, StoredEvent};
 pub use time::{Duration, Time};
 pub use top_k::{Scored, TopK};
 pub use value::{Kind, Record, Token, Value, Word, parse_number, widen};

@@ -121,13 +121,6 @@ impl JobRecord {
     }
 }
 
-/// The indices of users and items that are erased, in order.
-#[derive(Debug, Clone, Default)]
-pub struct Erased {
-    pub users: Vec<usize>,
-    pub items: Vec<usize>,
-}
-
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr, strum::EnumString,
 )]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeBounds;
 
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Error, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -89,10 +89,9 @@ pub(crate) trait Algorithm: Default + Serialize + DeserializeOwned + JsonSchema 
 
     fn serve(fitted: Self::Fitted) -> Result<Serving>;
 
-    /// Clears what a model holds about single users and items: their vectors, and copies of their histories.
-    fn forget(_fitted: &mut Self::Fitted, _erased: &Erased) -> Result<()> {
-        Ok(())
-    }
+    /// Clears what a model holds about single users and items: their vectors and weights, copies of their histories,
+    /// and values that only they had.
+    fn forget(fitted: &mut Self::Fitted, erased: &Erased) -> Result<()>;
 
     fn training_rows(&self, _training: &Training) -> Result<TrainingRows> {
         Err(Error::invalid("algorithm", format!("{} does not train on feature rows", Self::NAME)))

@@ -1,7 +1,7 @@
 //! An algorithm as callers see it: by name, with settings as JSON.
 
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Error, Result};
 use serde_json::Value as Json;
 

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{Fact, Lens, Selection};
 use kindred_feature_store::schema::{GroupKind, Schema, ValueMeaning};
 use kindred_feature_store::{Error, Event, EventIx, Index, Query, Result, Snapshot, Time, UserIx};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::maths::{Entry, Sparse};
+use crate::maths::{Entry, Sparse, clear};
 use crate::{Task, Training};
 
 /// To have rated something at all shows interest, so a preference starts this far above a rating's own strength.
@@ -66,6 +67,10 @@ fn marked(marks: [u32; 2], event: EventIx) -> [u32; 2] {
 }
 
 impl Trained {
+    pub fn forget(&mut self, erased: &Erased) {
+        clear(&mut self.marks, &erased.users);
+    }
+
     pub fn users(&self) -> usize {
         self.marks.len()
     }
@@ -96,7 +101,7 @@ impl Signal {
     /// What one event adds to its cell. `None` for an impression.
     #[inline]
     pub fn amount(&self, fact: &Fact) -> Option<f32> {
-        let value = Some(fact.event.value).filter(|value| !value.is_nan());
+        let value = Some(fact.event.value as f32).filter(|value| !value.is_nan());
         match (self.cell, self.schema.value, value) {
             (Cell::Rating, ..) => value,
             _ if fact.weight == 0.0 => None,

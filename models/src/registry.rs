@@ -1,7 +1,7 @@
 //! Every algorithm, by name. The API, the CLI's help, the docs' table and the contract tests all read this list.
 
+use kindred_feature_store::Erased;
 use kindred_feature_store::Result;
-use kindred_feature_store::records::Erased;
 
 use crate::algorithms::{self, Popular};
 pub use crate::entry::{Entry, Setting};

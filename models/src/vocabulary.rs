@@ -2,13 +2,14 @@
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::schema::{FieldSchema, Scope};
 use kindred_feature_store::{Candidate, Error, Index, ItemIx, Kind, Result, Snapshot, Time, Token, Value};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::maths::{Entry, Sparse};
+use crate::maths::{Entry, Sparse, clear};
 
 const BINS: usize = 16;
 pub(crate) const FEATURES: usize = 50_000;
@@ -115,6 +116,19 @@ impl Vocabulary {
         let (tokens, names, rarities) =
             features.filter(|(_, name, _)| !unwanted.contains(&bare(name).to_lowercase())).multiunzip();
         Self { fields: self.fields, tokens, names, rarities }
+    }
+
+    /// Blanks the features that only the erased had, and returns their positions, in order.
+    pub fn forget(&mut self, erased: &Erased) -> Vec<usize> {
+        let of_field = |field: &Field| {
+            let values = erased.remaining_column(field.schema.scope, &field.schema.name).all_values();
+            let tokens = values.flat_map(|value| field.features(value)).map(|name| Token::of(&name));
+            tokens.filter(|token| self.tokens.binary_search(token).is_ok()).collect::<HashSet<_>>()
+        };
+        let remaining = self.fields.iter().flat_map(of_field).collect();
+        let gone = Erased::blank_tokens(&mut self.tokens, &remaining);
+        clear(&mut self.names, &gone);
+        gone
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &FieldSchema> {

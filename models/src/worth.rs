@@ -28,7 +28,7 @@ pub fn suggest(training: &Training, kpi: &str) -> Result<(Vec<(String, Interval)
         for event in snapshot.history.of_user(Index::new(*user)).filter_map(|index| snapshot.history.get(index)) {
             if let Some(n) = types.iter().position(|(kind, _)| Some(*kind) == event.kind) {
                 totals[(row, 2 * n)] += 1.0;
-                totals[(row, 2 * n + 1)] += if event.value.is_nan() { 0.0 } else { f64::from(event.value) };
+                totals[(row, 2 * n + 1)] += if event.value.is_nan() { 0.0 } else { event.value };
             }
         }
     }

@@ -1,6 +1,5 @@
-//! Crashes, a full disk, many writers, and backups.
+//! Crashes, a full disk, many writers, and many datasets.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::StreamExt;
@@ -8,9 +7,9 @@ use kindred_proto::v1::data_service_client::DataServiceClient;
 use kindred_proto::v1::{ImportOptions, ImportRequest, Scope};
 use serde_json::{Value, json};
 
-use crate::harness::{Kindred, Server, eventually, marketplace, parse_csv};
+use crate::harness::{Kindred, Server, eventually, marketplace};
 
-fn batch(name: &str) -> Value {
+pub fn batch(name: &str) -> Value {
     let event =
         |n| json!({"id": format!("{name}-{n}"), "user": name, "item": format!("i{n}"), "time": "2026-01-01T00:00:00Z"});
     json!({"events": (0..20).map(event).collect::<Vec<_>>()})
@@ -82,29 +81,34 @@ fn writers_training_readers_and_a_backup_go_on_together() {
 }
 
 #[test]
-fn a_restore_brings_back_the_data_and_the_models_of_a_running_server() {
-    let (kindred, _) = marketplace(30, 200);
+fn deletions_and_merges_find_events_that_are_being_rewritten() {
+    let kindred = Kindred::new();
     let server = kindred.serve();
-    let state = || (server.recommended(json!({"model": "m", "user": "client-1"})), kindred.run(&["export", "events"]));
-    server.train("m", json!({"algorithm": "als"}));
-    let before = state();
-    kindred.run(&["backup", "shop.gz"]);
-    server.call("DeleteItems", json!({"ids": [before.0[0]]}));
-    server.call("RecordEvents", batch("late"));
-    server.train("m", json!({"algorithm": "random"}));
-    assert!(kindred.refusal(&["restore", "shop.gz"]).contains("it has data"));
-    kindred.run(&["backup", "cut"]);
-    let whole = std::fs::read(kindred.folder().join("cut")).unwrap();
-    kindred.write("cut", &whole[..whole.len() / 2]);
-    assert!(kindred.refusal(&["restore", "cut", "--replace"]).contains("damaged"));
-
-    kindred.run(&["restore", "shop.gz", "--replace"]);
-    eventually(|| state() == before);
-    server.call("RecordEvents", batch("later"));
-    server.train("m", json!({"algorithm": "popular"}));
-    assert_eq!(server.call("Recommend", json!({"model": "m", "k": 100}))["items"].as_array().unwrap().len(), 50);
-    let ids: BTreeSet<_> = parse_csv(&state().1).into_iter().map(|row| row["user"].clone()).collect();
-    assert!(ids.contains("later") && !ids.contains("late"));
+    for round in 0..30 {
+        let (guest, id) = (format!("guest-{round}"), format!("event-{round}"));
+        server.call("RecordEvents", json!({"events": [{"id": id, "user": guest, "item": "tea"}]}));
+        let is_done = AtomicBool::new(false);
+        let patch =
+            |n: usize| server.try_call("UpsertEvents", json!({"patch": true, "events": [{"id": id, "value": n}]}));
+        let found = std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..).take_while(|_| !is_done.load(Ordering::Relaxed)).for_each(|n| _ = patch(n)));
+            }
+            let found = match round % 2 {
+                0 => server
+                    .try_call("DeleteEvents", json!({"selectors": [{"user": guest}]}))
+                    .map(|reply| reply["deleted"].clone()),
+                _ => server
+                    .try_call("MergeGuest", json!({"guestUser": guest, "user": "ann"}))
+                    .map(|reply| reply["events"].clone()),
+            };
+            is_done.store(true, Ordering::Relaxed);
+            found
+        });
+        assert_eq!(found.unwrap(), 1, "round {round}");
+    }
+    assert_eq!(kindred.run(&["export", "events"]).matches(",ann,").count(), 15);
+    assert_eq!(kindred.events(), 15);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -134,27 +138,66 @@ async fn relayed(server: &Server) -> (DataServiceClient<tonic::transport::Channe
     (DataServiceClient::connect(url).await.unwrap(), relay)
 }
 
+/// A server that starts under a shell's `ulimit`.
+fn serve_within(kindred: &Kindred, limit: &str) -> Server {
+    let plain = kindred.command(&[]);
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", &format!("trap '' XFSZ; ulimit {limit}; exec \"$0\" serve --listen 127.0.0.1:0")])
+        .arg(plain.get_program())
+        .current_dir(kindred.folder())
+        .envs(plain.get_envs().map(|(name, value)| (name, value.unwrap())));
+    Server::start(shell)
+}
+
+#[test]
+fn hundreds_of_datasets_share_a_few_connections_and_follow_other_processes() {
+    let kindred = Kindred::new();
+    let server = serve_within(&kindred, "-n 256");
+    let names = Vec::from_fn(120, |n| format!("shop-{n}"));
+    for name in &names {
+        server.call("RecordEvents", json!({"dataset": name, "events": [{"user": "ann", "item": name}]}));
+        assert_eq!(server.recommended(json!({"dataset": name})), [name.as_str()]);
+    }
+    kindred.write("late.csv", "user,item\nbob,late\n");
+    kindred.run(&["import", "events", "late.csv", "--dataset", "shop-0"]);
+    eventually(|| server.recommended(json!({"dataset": "shop-0"})).len() == 2);
+    for name in &names[1..] {
+        assert_eq!(server.call("ListEvents", json!({"dataset": name}))["events"][0]["item"], name.as_str());
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn limit_file_size(server: &Server, bytes: &str) {
+    let words = [format!("--pid={}", server.child.id()), format!("--fsize={bytes}:")];
+    assert!(std::process::Command::new("prlimit").args(words).status().unwrap().success());
+}
+
 /// A limit on the size of files stands in for the disk.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_restart_without_room_serves_reads_and_writes_again_with_room() {
+    let kindred = Kindred::on_sqlite();
+    // Killed, so that these events are in the log alone.
+    kindred.serve().call("RecordEvents", batch("first"));
+    let server = serve_within(&kindred, "-S -f 0");
+    assert_eq!(server.recommended(json!({"k": 100})).len(), 20);
+    server.refuses("RecordEvents", batch("second"), tonic::Code::ResourceExhausted, "the disk is full");
+    limit_file_size(&server, "unlimited");
+    eventually(|| server.try_call("RecordEvents", batch("second")).is_ok());
+    assert_eq!(kindred.events(), 40);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn writes_fail_cleanly_without_room_and_work_again_with_it() {
     let kindred = Kindred::on_sqlite();
-    let mut shell = std::process::Command::new("sh");
-    shell
-        .args(["-c", "trap '' XFSZ; exec \"$0\" serve --listen 127.0.0.1:0"])
-        .arg(crate::harness::binary())
-        .current_dir(kindred.folder())
-        .env("KINDRED_DATA", "data");
-    let server = Server::start(shell);
-    let limit = |bytes: &str| {
-        let words = [format!("--pid={}", server.child.id()), format!("--fsize={bytes}:")];
-        assert!(std::process::Command::new("prlimit").args(words).status().unwrap().success());
-    };
+    let server = serve_within(&kindred, "-S -f unlimited");
     server.call("RecordEvents", batch("first"));
-    limit("1500000");
+    limit_file_size(&server, "1500000");
     let stored = (0..1_000).take_while(|n| server.try_call("RecordEvents", batch(&format!("b{n}"))).is_ok()).count();
     assert!(stored < 1_000 && server.recommended(json!({})).len() == 10);
-    limit("unlimited");
+    limit_file_size(&server, "unlimited");
     assert_eq!(server.call("RecordEvents", batch(&format!("b{stored}")))["stored"], 20);
     assert_eq!(kindred.events(), 20 * (stored as u64 + 2));
 }

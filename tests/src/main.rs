@@ -4,6 +4,8 @@
 
 mod access;
 mod api;
+mod attributes;
+mod backups;
 mod cluster;
 mod durability;
 mod erasure;
@@ -21,6 +23,8 @@ mod manual;
 mod marketplace;
 mod operations;
 mod placements;
+mod postgres;
+mod reimport;
 mod rentals;
 mod shop;
 mod simulation;

@@ -1,35 +1,28 @@
-//! Backups. Whatever the back end, one is a SQLite file that is a dataset itself.
-
-use std::path::Path;
+//! Making and restoring backups.
 
 use super::Dataset;
-use crate::storage::{Change, Location, Store};
+use crate::storage::Backup;
 use crate::{Error, Result};
 
 impl Dataset {
-    /// Writes one consistent state to a new file. Writes go on meanwhile.
-    pub fn back_up(&self, path: &Path) -> Result<()> {
-        Store::open(&self.location)?.copy_to(path)
+    /// One consistent state, in a temporary file that has no name. Writes go on meanwhile.
+    pub fn back_up(&self) -> Result<std::fs::File> {
+        self.location().back_up()
     }
 
     /// Takes the content of a backup, in one transaction. Only an empty dataset does so without `replace`.
-    pub fn restore(&self, path: &Path, replace: bool) -> Result<()> {
-        if std::fs::metadata(path)?.len() == 0 {
-            return Err(Error::invalid("backup", "is empty"));
-        }
-        let unfit = |error| Error::invalid("backup", error);
-        let source = Store::open(&Location::File(path.into()))
-            .and_then(|source| source.check().map(|()| source))
-            .map_err(unfit)?;
-        let _no_import = self.location.lock_for_import()?;
+    ///
+    /// If this finds the dataset damaged, [`crate::Location::restore_over_damage`] replaces it.
+    pub fn restore(&self, backup: Backup, replace: bool) -> Result<()> {
+        let _no_import = self.location().lock()?;
+        self.read(|store| store.check_pages())?;
         self.writer.write_alone(move |transaction| {
             if transaction.base.sequence > 0 && !replace {
                 return Err(Error::Precondition(
                     "dataset: it has data; restore under another name, or say to replace it".into(),
                 ));
             }
-            transaction.store.copy_from(&source)?;
-            transaction.log(Change::Restored).map(drop)
+            transaction.store.restore(&backup, transaction.now)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Writing users, items and the schema.
 
 use super::transaction::{Naming, Transaction};
-use crate::declared::Declared;
+use crate::declared::{Declared, FormerZone};
 use crate::records::{Edit, EntityRecord};
 use crate::storage::{AttributeEdit, Change};
 use crate::{Entities, Error, Index, Result, Side, Time, limits};
@@ -37,7 +37,15 @@ impl Transaction<'_> {
 
     /// Refuses a change of kind that a stored value would not survive.
     pub(super) fn declare(&mut self, change: impl FnOnce(&mut Declared) -> Result<()>) -> Result<()> {
+        let zone = self.declared.time_zone.clone();
         change(&mut self.declared)?;
+        if zone != self.declared.time_zone {
+            let (events_end, former) = (self.store.position()?.next_event, &mut self.declared.former_zones);
+            if events_end > former.last().map_or_default(|last| last.events_end) {
+                former.retain(|former| former.zone != zone);
+                former.push(FormerZone { zone, events_end });
+            }
+        }
         for (&scope, fields) in &self.declared.fields {
             for (name, field) in fields.iter().filter(|(name, f)| self.base.declared.kind(scope, name) != Some(f.kind))
             {

@@ -86,6 +86,8 @@ pub struct Recorded {
     pub stored: usize,
     /// Already in the dataset.
     pub duplicates: usize,
+    /// Those of the duplicates that an import stored again, with what their rows now say.
+    pub updated: usize,
     /// Ids that are already in the dataset with other content, which stays.
     pub conflicts: Vec<String>,
 }
@@ -114,14 +116,8 @@ impl<'a, I: Index> Lookup<'a, I> {
 }
 
 impl Transaction<'_> {
-    /// Appends the events that are new. One with an id is new if the id is; `is_repeat` judges the others.
-    /// Those without a time get `default_time`.
-    pub(super) fn append(
-        &mut self,
-        mut batch: EventBatch,
-        default_time: Option<Time>,
-        mut is_repeat: impl FnMut(&StoredEvent) -> bool,
-    ) -> Result<Recorded> {
+    /// Appends the events, apart from those whose id is stored. Those without a time get `default_time`.
+    pub(super) fn append(&mut self, mut batch: EventBatch, default_time: Option<Time>) -> Result<Recorded> {
         for (n, context) in batch.contexts.iter_mut().enumerate() {
             self.declared.admit(Scope::Event, context).map_err(|e| e.within(format_args!("events[{n}].context")))?;
         }
@@ -165,12 +161,8 @@ impl Transaction<'_> {
                 kind: kinds.intern(row.kind, &mut self.types),
                 value: row.value,
             };
-            if id.is_none() && is_repeat(&event) {
-                recorded.duplicates += 1;
-            } else {
-                new_ids.extend(id.map(|id| (id, event)));
-                new.push((event, id));
-            }
+            new_ids.extend(id.map(|id| (id, event)));
+            new.push((event, id));
         }
         if self.types.len() > limits::EVENT_TYPES {
             return Err(Error::invalid("type", format!("a dataset has at most {} event types", limits::EVENT_TYPES)));
@@ -186,7 +178,7 @@ impl Transaction<'_> {
         if events.is_empty() {
             return Ok(0);
         }
-        self.store.delete_events(self.log(Change::EventsDeleted)?, events)
+        self.store.delete_events(self.log(Change::EventsDeleted)?.sequence, events)
     }
 
     /// Moves those of the events that belong to `owner`, which may be nobody.
@@ -203,7 +195,7 @@ impl Transaction<'_> {
             }
         }
         self.delete_events(&moved)?;
-        Ok(self.append(EventBatch::of(records)?, None, |_| false)?.stored)
+        Ok(self.append(EventBatch::of(records)?, None)?.stored)
     }
 
     /// Replaces events by id. The old row is deleted and a new one appended, so that a row never changes.
@@ -230,7 +222,7 @@ impl Transaction<'_> {
             latest.insert(id, event);
         }
         self.delete_events(&replaced)?;
-        self.append(EventBatch::of(latest.into_values().collect())?, None, |_| false)
+        self.append(EventBatch::of(latest.into_values().collect())?, None)
     }
 }
 

@@ -1,183 +1,129 @@
-//! Brings the snapshot up to date by reading what changed since its sequence number. Nothing else updates memory.
+//! Brings the snapshot up to date by reading what changed since its revision. Nothing else updates memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
-use compact_str::CompactString;
-use itertools::Itertools;
 use parking_lot::Mutex;
 
-use crate::declared::{Declared, Scope};
-use crate::storage::{Change, Location, Names, Store};
-use crate::{Error, Event, Index, ItemIx, Record, Result, Side, Snapshot, Time, UserIx, Value};
-
-/// Events that are read at a time.
-const EVENTS_PER_READ: usize = 1 << 17;
-const EDITS_PER_READ: usize = 1 << 12;
+use super::loading::{read_catalog, read_catalog_and_events};
+use crate::storage::{Cached, Change, Location, Store};
+use crate::{Index, Result, Snapshot};
 
 pub(super) struct Follower {
-    location: Location,
+    pub location: Location,
     current: ArcSwap<Snapshot>,
     /// Events are left on disk until a caller needs them.
     has_history: AtomicBool,
     is_failing: AtomicBool,
-    reader: Mutex<Reader>,
-}
-
-struct Reader {
-    store: Store,
-    /// The last attribute edit that the current snapshot holds.
-    edits: usize,
+    polled: Cached<()>,
+    /// Callers wait here, where they hold no connection that another dataset could use.
+    queue: Mutex<()>,
+    /// Taken before the store is read, so that an older state never replaces a newer one.
+    updating: Mutex<()>,
 }
 
 impl Follower {
-    pub fn open(location: &Location) -> Result<Self> {
-        Ok(Self {
-            location: location.clone(),
-            is_failing: AtomicBool::new(false),
+    pub fn new(location: Location) -> Self {
+        Self {
+            location,
             current: ArcSwap::default(),
             has_history: AtomicBool::new(false),
-            reader: Mutex::new(Reader { store: Store::open(location)?, edits: 0 }),
-        })
+            is_failing: AtomicBool::new(false),
+            polled: Cached::default(),
+            queue: Mutex::default(),
+            updating: Mutex::default(),
+        }
     }
 
-    /// The snapshot, if it is whole, without touching the file.
+    /// The snapshot, if it is whole, without touching the store.
     pub fn loaded(&self) -> Option<Arc<Snapshot>> {
         self.has_history.load(Ordering::Acquire).then(|| self.current.load_full())
     }
 
-    /// Keeps a snapshot that is in use up to date. Until one is, each call refreshes what it needs.
-    pub fn follow(&self) {
-        let error = self.loaded().and_then(|_| self.refresh(true).err());
-        match (self.is_failing.swap(error.is_some(), Ordering::Relaxed), error) {
-            (false, Some(error)) => tracing::error!(%error, "cannot follow the dataset, so answers come from memory"),
-            (true, None) => tracing::info!("following the dataset again"),
+    /// Looks for what other processes have written. Until a snapshot is in use, each call refreshes what it needs.
+    pub fn poll(&self) {
+        let Some(current) = self.loaded() else { return };
+        self.report(self.location.cached(&self.polled, || {
+            let store = self.location.store()?;
+            if store.position()?.revision == current.revision() { Ok(()) } else { self.read(&store, true).map(drop) }
+        }));
+    }
+
+    /// Shows what has just been committed.
+    pub fn follow(&self, store: &Store) {
+        if self.loaded().is_some() {
+            self.report(self.read(store, true).map(drop));
+        }
+    }
+
+    fn report(&self, outcome: Result<()>) {
+        match (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), outcome) {
+            (false, Err(error)) => tracing::error!(%error, "cannot follow the dataset, so answers come from memory"),
+            (true, Ok(())) => tracing::info!("following the dataset again"),
             _ => {}
         }
     }
 
     /// The dataset as last committed. Its history is empty unless some call has asked `with_history`.
     pub fn refresh(&self, with_history: bool) -> Result<Arc<Snapshot>> {
-        let Reader { store, edits } = &mut *self.reader.lock();
+        let _turn = self.queue.lock();
+        self.read(&self.location.store()?, with_history)
+    }
+
+    fn read(&self, store: &Store, with_history: bool) -> Result<Arc<Snapshot>> {
+        let _alone = self.updating.lock();
+        store.read(|| self.update(store, with_history))
+    }
+
+    /// The same at the start of a write. It reads through the writer's own connection, so the two cannot be talking to
+    /// different databases after a failover.
+    pub fn refresh_for_write(&self, store: &Store) -> Result<Arc<Snapshot>> {
+        let _alone = self.updating.lock();
+        self.update(store, false)
+    }
+
+    fn update(&self, store: &Store, with_history: bool) -> Result<Arc<Snapshot>> {
         let had_history = self.has_history.load(Ordering::Acquire);
         let with_history = with_history || had_history;
-        let old = self.current.load_full();
-        store.read(|| {
-            let position = store.position()?;
-            if position.sequence == old.sequence && with_history == had_history {
-                return Ok(old);
-            }
-            let (mut new, mut edits_read) = ((*old).clone(), *edits);
-            let deleted = if had_history { store.events_deleted_since(old.sequence)? } else { Vec::new() };
-            let changed = |change| store.has_changed(change, old.sequence);
-            let is_rewritten = old.sequence > 0 && (changed(Change::Erased)? || changed(Change::Restored)?);
-            if is_rewritten || old.unsettles_refunds(&deleted) {
-                (new, edits_read) = (Snapshot::default(), 0);
-            }
-            if new.sequence == 0 || changed(Change::Schema)? {
-                let declared = Arc::new(store.declared()?);
-                if declared.rereads(&old.declared) {
-                    (new, edits_read) = (
-                        Snapshot { history: new.history, waiting_refunds: new.waiting_refunds, ..Snapshot::default() },
-                        0,
-                    );
-                }
-                new.declared = declared;
-            }
-            let first = new.history.end();
-            let unread = first..if with_history { position.next_event } else { 0 };
-            if unread.len() > EVENTS_PER_READ {
-                let mut history = std::mem::take(&mut new.history);
-                std::thread::scope(|scope| {
-                    let events = scope.spawn(|| self.read_ahead(unread, |events| history.extend(events)));
-                    read_catalog(store, &mut new, &mut edits_read)?;
-                    events.join().map_err(|_| Error::Storage("reading events failed".into()))?
-                })?;
-                new.history = history;
-            } else {
-                read_catalog(store, &mut new, &mut edits_read)?;
-                new.history.extend(&store.events(unread)?);
-            }
-            new.history.hide(deleted.into_iter().filter(|index| index.get() < first));
-            new.epoch = if is_rewritten { position.sequence } else { old.epoch };
-            new.settle_refunds(first);
-            new.find_echoes();
-            (new.sequence, new.written) = (position.sequence, position.written);
-            let new = Arc::new(new);
-            *edits = edits_read;
-            self.current.store(new.clone());
-            self.has_history.store(with_history, Ordering::Release);
-            Ok(new)
-        })
-    }
-
-    /// Reads ahead of `take`, on a connection of its own. An event's row never changes, so that can differ from the
-    /// caller's view only by a deletion that the next refresh would bring anyway.
-    fn read_ahead(&self, range: std::ops::Range<usize>, mut take: impl FnMut(&[Event])) -> Result<()> {
-        let mut parts =
-            range.clone().step_by(EVENTS_PER_READ).map(|start| start..range.end.min(start + EVENTS_PER_READ));
-        let (store, (sender, read)) = (Store::open(&self.location)?, std::sync::mpsc::sync_channel(1));
-        std::thread::scope(|scope| {
-            scope.spawn(move || parts.try_for_each(|part| sender.send(store.events(part))));
-            read.into_iter().try_for_each(|events| events.map(|events| take(&events)))
-        })
-    }
-}
-
-fn read_catalog(store: &Store, snapshot: &mut Snapshot, edits_read: &mut usize) -> Result<()> {
-    snapshot.users.ids.extend(store.names(Names::Users, snapshot.users.ids.len())?);
-    snapshot.items.ids.extend(store.names(Names::Items, snapshot.items.ids.len())?);
-    snapshot.groups.extend(store.names(Names::Groups, snapshot.groups.len())?);
-    snapshot.types.extend(store.names(Names::Types, snapshot.types.len())?);
-
-    let first = snapshot.context_keys.len();
-    let contexts = store.contexts(first)?;
-    snapshot.context_keys.extend(contexts.iter().map(context_key).collect());
-    for (row, values) in (first..).zip(contexts) {
-        for (name, value) in typed(&snapshot.declared, Scope::Event, values) {
-            snapshot.contexts.set(row, &name, value, None, Time::MAX);
+        let (old, position) = (self.current.load_full(), store.position()?);
+        if position.revision == old.revision() && with_history == had_history {
+            return Ok(old);
         }
-    }
-
-    loop {
-        let edits = store.attribute_edits(*edits_read, EDITS_PER_READ)?;
-        let Some(&(last, _)) = edits.last() else { break };
-        *edits_read = last;
-        for (_, edit) in edits {
-            let values = typed(&snapshot.declared, edit.side.into(), edit.values);
-            match edit.side {
-                Side::User => {
-                    snapshot.users.apply(UserIx::new(edit.entity), edit.edit, values, edit.time, edit.arrived)
-                }
-                Side::Item => {
-                    snapshot.items.apply(ItemIx::new(edit.entity), edit.edit, values, edit.time, edit.arrived)
-                }
-            }
+        let changes = store.changes_since(old.revision())?;
+        let is_rewritten = old.sequence > 0 && changes.rewrite_the_past();
+        let may_have_deletions = had_history && !is_rewritten && changes.has(Change::EventsDeleted);
+        let deleted = if may_have_deletions { store.events_deleted_since(old.sequence)? } else { Vec::new() };
+        let mut new =
+            if is_rewritten || old.unsettles_refunds(&deleted) { Snapshot::default() } else { (*old).clone() };
+        if new.sequence == 0 || changes.has(Change::Schema) {
+            new.declared = Arc::new(store.declared()?);
         }
-    }
-
-    if snapshot.sequence == 0 || store.has_changed(Change::Documents, snapshot.sequence)? {
-        snapshot.documents = Arc::new(store.documents()?);
-    }
-    if snapshot.sequence == 0 || store.has_changed(Change::Models, snapshot.sequence)? {
-        snapshot.serving = Arc::new(store.serving()?);
-    }
-    Ok(())
-}
-
-/// Stored values as the kinds that their fields have now.
-pub(super) fn typed(declared: &Declared, scope: Scope, mut values: Record) -> Record {
-    for (name, value) in &mut values {
-        if let Some(kind) = declared.kind(scope, name) {
-            *value = kind.coerce(std::mem::take(value), declared.zone()).unwrap_or_default();
+        if new.declared.rereads(&old.declared) || changes.has(Change::AttributesExpired) {
+            let Snapshot { declared, history, waiting_refunds, .. } = new;
+            new = Snapshot { declared, history, waiting_refunds, ..Snapshot::default() };
         }
+        let first = new.history.end();
+        match with_history {
+            true => read_catalog_and_events(&self.location, store, &position, &mut new)?,
+            false => read_catalog(store, &mut new)?,
+        }
+        if new.sequence == 0 || changes.has(Change::Documents) {
+            new.documents = Arc::new(store.documents()?);
+        }
+        if new.sequence == 0 || changes.has(Change::Models) {
+            new.serving = Arc::new(store.serving()?);
+        }
+        new.history.hide(deleted.into_iter().filter(|index| index.get() < first));
+        new.settle_refunds(first);
+        new.find_echoes();
+        new.epoch = old.epoch + u64::from(is_rewritten);
+        new.sequence = position.revision.sequence;
+        new.stamp = position.revision.stamp;
+        new.written = position.written;
+        let new = Arc::new(new);
+        self.current.store(new.clone());
+        self.has_history.store(with_history, Ordering::Release);
+        Ok(new)
     }
-    values
-}
-
-/// Names a context by its text alone, so that an event stays the same event when a field's kind is changed.
-pub(super) fn context_key(values: &Record) -> CompactString {
-    let fields = values.iter().filter(|(_, value)| !matches!(value, Value::Missing));
-    fields.format_with("\u{1e}", |(name, value), write| write(&format_args!("{name}\u{1f}{value}"))).to_string().into()
 }

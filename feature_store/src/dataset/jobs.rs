@@ -2,9 +2,9 @@
 //! ends once however many think that they run it.
 
 use super::transaction::Transaction;
-use super::{Dataset, Scrub};
+use super::{Dataset, Erased, Scrub};
 use crate::records::{JobId, JobRecord, JobState};
-use crate::storage::Change;
+use crate::storage::{Change, Revision, Store};
 use crate::{Duration, Error, Result, Time};
 
 /// A job that stops so many processes is likely to be what stops them.
@@ -14,8 +14,8 @@ pub struct NewModel {
     pub card: String,
     pub bytes: Vec<u8>,
     pub serves: bool,
-    /// The sequence number of the snapshot that it was trained on.
-    pub sequence: u64,
+    /// That of the snapshot that it was trained on.
+    pub revision: Revision,
     /// For what has been erased since.
     pub scrub: Scrub,
 }
@@ -113,7 +113,8 @@ impl Dataset {
 
     /// Takes over the first job whose process has died, after ending those that cannot go on.
     pub fn claim_job(&self) -> Result<Option<JobRecord>> {
-        if !self.reader.lock().unfinished_jobs()?.iter().any(|job| job.is_abandoned(Time::now())) {
+        let unfinished = self.location().cached(&self.unfinished_jobs, || self.read(Store::unfinished_jobs))?;
+        if !unfinished.iter().any(|job| job.is_abandoned(Time::now())) {
             return Ok(None);
         }
         self.writer.write(|Transaction { store, now, .. }| {
@@ -139,11 +140,14 @@ impl Dataset {
     pub fn complete_job(&self, job: JobRecord, mut model: NewModel) -> Result<JobRecord> {
         self.writer.write(move |transaction| {
             let store = transaction.store;
-            if store.has_changed(Change::Restored, model.sequence)? {
+            let changes = store.changes_since(model.revision)?;
+            if changes.has(Change::Restored) {
                 return Err(Error::Precondition("the dataset was restored during training: train again".into()));
             }
-            if store.has_changed(Change::Erased, model.sequence)? {
-                model.bytes = (model.scrub)(&model.bytes, &store.erased()?)?;
+            if changes.has(Change::Erased) {
+                let erased = Erased::from_remaining(transaction.base.clone());
+                model.bytes = (model.scrub.bytes)(&model.bytes, &erased)?;
+                model.card = (model.scrub.card)(&model.card, &erased)?;
             }
             let version =
                 Some(store.add_model(&job.model, transaction.now, &model.card, &model.bytes, model.serves)?);
@@ -165,10 +169,10 @@ impl Dataset {
             true => JobRecord { state: JobState::Queued, stage: "waiting for a server".into(), progress: 0.0, ..job },
             false => job,
         };
-        Ok(self.reader.lock().jobs(newest, limit)?.into_iter().map(shown).collect())
+        Ok(self.read(|store| store.jobs(newest, limit))?.into_iter().map(shown).collect())
     }
 
     pub fn last_job(&self, model: &str) -> Result<Option<JobRecord>> {
-        self.reader.lock().last_job(model)
+        self.read(|store| store.last_job(model))
     }
 }

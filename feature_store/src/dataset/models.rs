@@ -2,21 +2,20 @@
 
 use super::Dataset;
 use crate::records::{ModelRecord, Version};
-use crate::storage::Change;
+use crate::storage::{Change, Store};
 use crate::{Error, Result};
 
 impl Dataset {
     pub fn models(&self) -> Result<Vec<ModelRecord>> {
-        self.reader.lock().models()
+        self.read(Store::models)
     }
 
     pub fn has_models(&self) -> Result<bool> {
-        Ok(!self.reader.lock().serving()?.is_empty())
+        self.location().cached(&self.has_models, || Ok(!self.read(Store::serving)?.is_empty()))
     }
 
     pub fn model_bytes(&self, name: &str, version: Version) -> Result<Vec<u8>> {
-        let store = self.reader.lock();
-        store.read(|| store.model_bytes(name, version))
+        self.read(|store| store.read(|| store.model_bytes(name, version)))
     }
 
     /// Deletes every version of a model, and returns how many there were.

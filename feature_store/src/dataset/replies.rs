@@ -2,7 +2,7 @@
 
 use super::Dataset;
 use crate::records::{DocumentKind, Reply, ReplySelector};
-use crate::storage::Change;
+use crate::storage::{Change, Store};
 use crate::{Error, Result, Snapshot};
 
 impl Dataset {
@@ -34,10 +34,10 @@ impl Dataset {
 
     /// At most `limit` replies after row `after`, oldest first, each with its row.
     pub fn replies(&self, selector: &ReplySelector, after: u64, limit: usize) -> Result<Vec<(u64, Reply)>> {
-        self.reader.lock().replies(selector, after, limit)
+        self.read(|store| store.replies(selector, after, limit))
     }
 
     pub fn last_reply(&self) -> Result<u64> {
-        self.reader.lock().last_reply()
+        self.read(Store::last_reply)
     }
 }

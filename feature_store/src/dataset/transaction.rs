@@ -7,9 +7,9 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::follower::context_key;
+use super::loading::context_key;
 use crate::declared::Declared;
-use crate::storage::{Change, Names, Store};
+use crate::storage::{Change, Names, Revision, Store};
 use crate::{ContextIx, Dictionary, GroupIx, Index, ItemIx, Record, Result, Side, Snapshot, Time, TypeIx, UserIx};
 
 /// A dictionary, and the names that this transaction adds to it.
@@ -71,7 +71,7 @@ impl<'a> Transaction<'a> {
     pub fn begin(store: &'a Store, base: Arc<Snapshot>) -> Self {
         Self {
             store,
-            now: Time::now().max(base.written),
+            now: base.now(),
             declared: (*base.declared).clone(),
             users: Naming::over(&base.users.ids),
             items: Naming::over(&base.items.ids),
@@ -119,7 +119,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    pub fn log(&self, change: Change) -> Result<u64> {
+    pub fn log(&self, change: Change) -> Result<Revision> {
         self.store.log(change, self.now)
     }
 

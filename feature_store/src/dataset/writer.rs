@@ -6,7 +6,6 @@ use std::thread::JoinHandle;
 
 use super::follower::Follower;
 use super::transaction::Transaction;
-use crate::storage::Store;
 use crate::{Error, Result};
 
 const WRITES_PER_COMMIT: usize = 256;
@@ -55,7 +54,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(store: Store, follower: Arc<Follower>) -> Result<Self> {
+    pub fn start(follower: Arc<Follower>) -> Result<Self> {
         let (sender, receiver) = mpsc::channel::<Box<dyn Write>>();
         let thread = std::thread::Builder::new().name("kindred-writer".into()).spawn(move || {
             loop {
@@ -63,11 +62,11 @@ impl Writer {
                     Ok(first) => {
                         let waiting = receiver.try_iter().take(WRITES_PER_COMMIT - 1);
                         for writes in transactions(std::iter::once(first).chain(waiting)) {
-                            commit(&store, &follower, writes);
+                            commit(&follower, writes);
                         }
                     }
-                    Err(RecvTimeoutError::Timeout) => follower.follow(),
-                    Err(RecvTimeoutError::Disconnected) => return,
+                    Err(RecvTimeoutError::Timeout) => follower.poll(),
+                    Err(RecvTimeoutError::Disconnected) => return follower.location.close(),
                 }
             }
         })?;
@@ -125,15 +124,16 @@ fn transactions(writes: impl Iterator<Item = Box<dyn Write>>) -> Vec<Vec<Box<dyn
     transactions
 }
 
-fn commit(store: &Store, follower: &Follower, mut writes: Vec<Box<dyn Write>>) {
-    let committed = store.write(|| {
-        // Holding the write lock, so this includes whatever other processes wrote.
-        let mut transaction = Transaction::begin(store, follower.refresh(false)?);
-        writes.iter_mut().try_for_each(|write| write.apply(&mut transaction))?;
-        transaction.finish()
+fn commit(follower: &Follower, mut writes: Vec<Box<dyn Write>>) {
+    let committed = follower.location.store().and_then(|store| {
+        store.write(|| {
+            // Holding the write lock, so this includes whatever other processes wrote.
+            let mut transaction = Transaction::begin(&store, follower.refresh_for_write(&store)?);
+            writes.iter_mut().try_for_each(|write| write.apply(&mut transaction))?;
+            transaction.finish()
+        })?;
+        follower.follow(&store);
+        Ok(())
     });
-    if committed.is_ok() {
-        follower.follow();
-    }
     writes.into_iter().for_each(|write| write.answer(committed.clone()));
 }

@@ -99,7 +99,7 @@ impl<'a> Lens<'a> {
     #[inline]
     pub fn measure(&self, fact: &Fact, measure: &Measure) -> f64 {
         match measure {
-            Measure::Value => fact.event.value.into(),
+            Measure::Value => fact.event.value,
             Measure::Weight => fact.strength.into(),
             Measure::Field(name) => self
                 .snapshot

@@ -8,6 +8,7 @@ mod aggregate;
 mod defaults;
 mod dimension;
 mod direct;
+mod erasure;
 mod lens;
 mod live;
 mod plan;

@@ -83,7 +83,7 @@ impl EventFilter<'_> {
                 Leaf::Group => id(&snapshot.groups, event.group),
                 Leaf::Time => Value::Time(event.time),
                 Leaf::Value if event.value.is_nan() => Value::Missing,
-                Leaf::Value => Value::Number(crate::value::widen(event.value)),
+                Leaf::Value => Value::Number(event.value),
             })
         })
     }

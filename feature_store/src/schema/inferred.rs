@@ -116,8 +116,8 @@ impl Schema {
     ///
     /// A rating scales from -1 at the bottom of its range to 1 at the top. A quantity scales by its logarithm.
     #[inline]
-    pub fn strength(&self, weight: f32, value: f32) -> f32 {
-        let (low, high) = self.value_range;
+    pub fn strength(&self, weight: f32, value: f64) -> f32 {
+        let (value, (low, high)) = (value as f32, self.value_range);
         match self.value {
             _ if value.is_nan() || weight < 0.0 => weight,
             Some(ValueMeaning::Rating) if high > low => {
@@ -180,7 +180,7 @@ fn value_meaning(totals: &Totals) -> (Option<ValueMeaning>, (f32, f32)) {
     };
     // Stars start at one even where nobody gave so few.
     let floor = if meaning == ValueMeaning::Rating && high > 1.0 { low.min(1.0) } else { low };
-    (Some(meaning), (floor, high))
+    (Some(meaning), (floor as f32, high as f32))
 }
 
 fn varies_within_groups(snapshot: &Snapshot, name: &str, groups: &[Vec<Event>]) -> bool {

@@ -4,16 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use super::shared_vec::SharedVec;
+use super::timeline::Timeline;
 use crate::{Record, Time, Value};
 
 static MISSING: Value = Value::Missing;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 enum Cell {
     /// Has held from the start.
     Fixed(Value),
-    /// Ordered by the time from which each value holds.
-    Changing(Arc<Vec<(Time, Value)>>),
+    Changing(Arc<Timeline>),
+}
+
+/// A timeline is copied when it is written to, so two that are shared are equal without being read.
+impl PartialEq for Cell {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Fixed(own), Self::Fixed(other)) => own == other,
+            (Self::Changing(own), Self::Changing(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
 }
 
 impl Default for Cell {
@@ -35,9 +46,7 @@ impl Column {
         match row.and_then(|row| self.cells.get(row)) {
             None => &MISSING,
             Some(Cell::Fixed(value)) => value,
-            Some(Cell::Changing(changes)) => {
-                changes[..changes.partition_point(|(since, _)| *since <= time)].last().map_or(&MISSING, |last| &last.1)
-            }
+            Some(Cell::Changing(timeline)) => &timeline.at(time).1,
         }
     }
 
@@ -46,18 +55,22 @@ impl Column {
         (0..self.cells.len()).map(move |row| self.at(Some(row), time)).filter(|value| !value.is_missing())
     }
 
-    pub(super) fn change_times(&self, row: usize) -> impl Iterator<Item = Time> + '_ {
-        let changes = if let Some(Cell::Changing(changes)) = self.cells.get(row) { &changes[..] } else { &[] };
-        let from_the_start = (!self.at(Some(row), Time::MIN).is_missing()).then_some(Time::MIN);
-        changes.iter().map(|(time, _)| *time).filter(|time| *time != Time::MIN).chain(from_the_start)
+    /// Each value that a row has had, in order, with the time from which it held. `Time::MIN` is the start.
+    pub(crate) fn changes(&self, row: usize) -> impl Iterator<Item = (Time, &Value)> {
+        let first = Some(self.at(Some(row), Time::MIN)).filter(|value| !value.is_missing());
+        let timeline = if let Some(Cell::Changing(timeline)) = self.cells.get(row) { Some(timeline) } else { None };
+        let later = timeline.into_iter().flat_map(|timeline| timeline.iter().skip(1));
+        first.map(|value| (Time::MIN, value)).into_iter().chain(later.map(|(time, value)| (*time, value)))
+    }
+
+    /// Whether a row has a change that takes effect after `time`.
+    pub(super) fn changes_after(&self, row: usize, time: Time) -> bool {
+        matches!(self.cells.get(row), Some(Cell::Changing(timeline)) if timeline.at(Time::MAX).0 > time)
     }
 
     /// Every value that any row has ever had.
-    pub(crate) fn all_values(&self) -> impl Iterator<Item = &Value> {
-        self.cells.iter().flat_map(|cell| match cell {
-            Cell::Fixed(value) => itertools::Either::Left(std::iter::once(value)),
-            Cell::Changing(changes) => itertools::Either::Right(changes.iter().map(|(_, value)| value)),
-        })
+    pub fn all_values(&self) -> impl Iterator<Item = &Value> {
+        (0..self.cells.len()).flat_map(|row| self.changes(row)).map(|(_, value)| value)
     }
 
     /// Whether some value is taken to hold from the start, for want of a time.
@@ -73,7 +86,9 @@ impl Column {
     pub(crate) fn holds(&self, row: usize, value: &Value, dated: Option<Time>, arrived: Time) -> bool {
         match (dated, self.cells.get(row)) {
             // A dated value is kept even if it repeats the one before, since a late change may come between them.
-            (Some(time), Some(Cell::Changing(changes))) => changes.contains(&(time, value.clone())),
+            (Some(time), Some(Cell::Changing(timeline))) => {
+                matches!(timeline.at(time), (since, held) if *since == time && held == value)
+            }
             (Some(_), Some(Cell::Fixed(held))) => value.is_missing() && held.is_missing(),
             _ => self.at(Some(row), arrived) == value,
         }
@@ -91,13 +106,10 @@ impl Column {
                 self.has_undated = true;
                 return;
             }
-            *cell = Cell::Changing(Arc::new(vec![(Time::MIN, std::mem::take(first))]));
+            *cell = Cell::Changing(Arc::new(Timeline::new(std::mem::take(first))));
         }
-        if let Cell::Changing(changes) = cell {
-            let since = dated.unwrap_or(arrived);
-            let changes = Arc::make_mut(changes);
-            changes.retain(|(time, _)| *time != since);
-            changes.insert(changes.partition_point(|(time, _)| *time < since), (since, value));
+        if let Cell::Changing(timeline) = cell {
+            Arc::make_mut(timeline).set(dated.unwrap_or(arrived), value);
         }
     }
 }

@@ -90,6 +90,13 @@ impl<I: Index> Dictionary<I> {
         if new.is_empty() {
             return;
         }
+        // What an abandoned snapshot appended may have come from commits that were then lost.
+        let is_stale = |(position, name)| self.shared.names.get(position).is_some_and(|held| held != name);
+        if (self.len..self.shared.names.count()).zip(&new).any(is_stale) {
+            let all = self.iter().map(|(_, name)| name.into()).chain(new).collect();
+            *self = Self::default();
+            return self.extend(all);
+        }
         let Shared { names, positions, hasher } = &*self.shared;
         let hash = |&n: &u32| hasher.hash_one(names[n as usize].as_str());
         let mut positions = positions.write();
@@ -123,5 +130,17 @@ mod tests {
             let expected = (0..names.len()).map(|n| (n < dictionary.len()).then(|| UserIx::new(n)));
             assert!(dictionary.find_all(&names).into_iter().eq(expected));
         }
+    }
+
+    #[test]
+    fn names_that_an_abandoned_clone_appended_give_way_to_others() {
+        let mut dictionary = Dictionary::<UserIx>::default();
+        dictionary.extend(vec!["ann".into()]);
+        dictionary.clone().extend(vec!["lost".into()]);
+        dictionary.extend(vec!["bob".into(), "cy".into()]);
+        assert_eq!(
+            ["ann", "lost", "bob", "cy"].map(|name| dictionary.find(name).map(Index::get)),
+            [Some(0), None, Some(1), Some(2)]
+        );
     }
 }

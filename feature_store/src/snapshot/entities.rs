@@ -1,12 +1,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
 use roaring::RoaringBitmap;
 
 use super::shared_vec::SharedVec;
-use super::{Columns, Dictionary};
+use super::{Column, Columns, Dictionary};
 use crate::records::Edit;
-use crate::{Index, Record, Time, Value};
+use crate::{Index, Kind, Record, Time, Value, Word};
 
 /// The users, or the items, of a dataset.
 #[derive(Clone)]
@@ -16,8 +17,10 @@ pub struct Entities<I> {
     /// The earliest time that a write gave, or `Time::MAX` where none gave one. `None` until first written.
     described: SharedVec<Option<Time>>,
     absent: Arc<RoaringBitmap>,
-    /// Those whose attribute `hidden` is true.
+    /// Those whose attribute `hidden` is true, and has no change ahead.
     hidden: Arc<RoaringBitmap>,
+    /// Those whose `hidden` had a change ahead when they were last written, and so depends on the time.
+    maybe_hidden: Arc<RoaringBitmap>,
     /// The times of changes that were dated ahead of their arrival.
     scheduled: Arc<BTreeSet<Time>>,
 }
@@ -30,6 +33,7 @@ impl<I> Default for Entities<I> {
             described: SharedVec::default(),
             absent: Arc::default(),
             hidden: Arc::default(),
+            maybe_hidden: Arc::default(),
             scheduled: Arc::default(),
         }
     }
@@ -49,12 +53,31 @@ impl<I: Index> Entities<I> {
         self.absent.iter().map(|position| I::new(position as usize))
     }
 
-    pub fn hidden(&self) -> impl Iterator<Item = I> + '_ {
-        self.hidden.iter().map(|position| I::new(position as usize))
+    pub fn hidden(&self, now: Time) -> impl Iterator<Item = I> + '_ {
+        let scheduled = self.maybe_hidden.iter().filter(move |&row| self.says_hidden(row as usize, now));
+        self.hidden.iter().chain(scheduled).map(|row| I::new(row as usize))
     }
 
-    pub fn is_hidden(&self, index: I) -> bool {
-        self.hidden.contains(index.get() as u32)
+    pub fn is_hidden(&self, index: I, now: Time) -> bool {
+        let row = index.get() as u32;
+        self.hidden.contains(row) || (self.maybe_hidden.contains(row) && self.says_hidden(index.get(), now))
+    }
+
+    fn hidden_columns(&self) -> impl Iterator<Item = &Column> {
+        self.attributes.iter().filter(|(name, _)| name.eq_ignore_ascii_case("hidden")).map(|(_, column)| column)
+    }
+
+    /// A field takes its kind from its first value, so a true may have been stored as a number, as text or in a list.
+    fn says_hidden(&self, row: usize, time: Time) -> bool {
+        let is_true = |word: &Word| {
+            let text = word.as_str().trim();
+            Kind::Boolean.coerce(Value::text(text), &TimeZone::UTC) == Ok(Value::Boolean(true))
+                || text.parse::<f64>().is_ok_and(|number| number.abs() > 0.0)
+        };
+        self.hidden_columns().map(|column| column.at(Some(row), time)).any(|value| match value.number() {
+            Some(number) => number != 0.0,
+            None => value.words().iter().any(is_true),
+        })
     }
 
     /// How many exist.
@@ -69,7 +92,7 @@ impl<I: Index> Entities<I> {
 
     /// When it was made and each time that it changed, in order. `Time::MIN` is for what has held from the start.
     pub fn change_times(&self, index: I) -> Vec<Time> {
-        let changes = self.attributes.iter().flat_map(|(_, column)| column.change_times(index.get()));
+        let changes = self.attributes.iter().flat_map(|(_, column)| column.changes(index.get()).map(|(time, _)| time));
         let times: BTreeSet<Time> = changes.chain([self.created(index).unwrap_or(Time::MIN)]).collect();
         times.into_iter().collect()
     }
@@ -107,13 +130,10 @@ impl<I: Index> Entities<I> {
         for (name, value) in values {
             self.attributes.set(row, &name, value, dated, arrived);
         }
-        let is_set = |column: &super::Column| column.at(Some(row), Time::MAX).number().is_some_and(|flag| flag != 0.0);
-        let is_hidden =
-            self.attributes.iter().any(|(name, column)| name.eq_ignore_ascii_case("hidden") && is_set(column));
-        if is_hidden != self.is_hidden(index) {
-            let hidden = Arc::make_mut(&mut self.hidden);
-            _ = if is_hidden { hidden.insert(row as u32) } else { hidden.remove(row as u32) };
-        }
+        let is_scheduled = self.hidden_columns().any(|column| column.changes_after(row, arrived));
+        let is_hidden = !is_scheduled && self.says_hidden(row, arrived);
+        set_member(&mut self.maybe_hidden, row, is_scheduled);
+        set_member(&mut self.hidden, row, is_hidden);
         let described = self.described.slot(row);
         *described = Some(described.unwrap_or(Time::MAX).min(dated.unwrap_or(Time::MAX)));
         if let Some(time) = dated.filter(|&time| time > arrived) {
@@ -123,10 +143,15 @@ impl<I: Index> Entities<I> {
     }
 
     pub(crate) fn set_absent(&mut self, index: I, absent: bool) {
-        if absent && self.exists(index) {
-            Arc::make_mut(&mut self.absent).insert(index.get() as u32);
-        } else if !absent && !self.exists(index) {
-            Arc::make_mut(&mut self.absent).remove(index.get() as u32);
-        }
+        set_member(&mut self.absent, index.get(), absent);
+    }
+}
+
+/// Copies a shared set only if it changes.
+fn set_member(set: &mut Arc<RoaringBitmap>, row: usize, is_member: bool) {
+    match (set.contains(row as u32), is_member) {
+        (false, true) => _ = Arc::make_mut(set).insert(row as u32),
+        (true, false) => _ = Arc::make_mut(set).remove(row as u32),
+        _ => {}
     }
 }

@@ -6,7 +6,7 @@ pub struct Event {
     /// An event that was stored without a time has the newest time that arrived before it.
     pub time: Time,
     /// NaN where there is none.
-    pub value: f32,
+    pub value: f64,
     pub kind: Option<TypeIx>,
     pub user: Option<UserIx>,
     pub item: Option<ItemIx>,
@@ -19,7 +19,7 @@ impl Event {
     pub(crate) const UNTIMED: Time = Time::MIN;
     /// Holds the place of a deleted event.
     pub(crate) const GAP: Self =
-        Self { time: Self::UNTIMED, value: f32::NAN, kind: None, user: None, item: None, group: None, context: None };
+        Self { time: Self::UNTIMED, value: f64::NAN, kind: None, user: None, item: None, group: None, context: None };
 
     /// The row that holds this event's fields of `scope`.
     #[inline]

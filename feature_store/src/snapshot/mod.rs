@@ -13,6 +13,7 @@ mod history;
 mod query;
 mod refunds;
 mod shared_vec;
+mod timeline;
 mod totals;
 mod what_if;
 
@@ -30,7 +31,7 @@ pub(crate) use totals::Totals;
 
 use crate::declared::{Declared, Scope};
 use crate::records::{Documents, Version};
-use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Time, TypeIx, UserIx};
+use crate::{ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, ItemSet, Revision, Time, TypeIx, UserIx};
 
 /// Snapshots of one lineage differ only by the writes between them, so state derived from one can follow to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +48,8 @@ impl Default for Lineage {
 pub struct Snapshot {
     /// The number of the last change that this reflects.
     pub sequence: u64,
-    /// Changes when the past is rewritten, by an erasure or a restore. Whatever was loaded before must be loaded again.
+    /// Grows when the past is rewritten, by an erasure, a restore or lost commits. Whatever was loaded before must be
+    /// loaded again. It means nothing to another process.
     pub epoch: u64,
     pub declared: Arc<Declared>,
     pub users: Entities<UserIx>,
@@ -61,10 +63,15 @@ pub struct Snapshot {
     pub serving: Arc<BTreeMap<String, Version>>,
     pub documents: Arc<Documents>,
     /// Those whose purchase has not arrived.
-    pub(crate) waiting_refunds: Arc<[(EventIx, Event)]>,
+    pub(crate) waiting_refunds: refunds::Waiting,
     pub(crate) echoes: echoes::Echoes,
     pub(crate) context_keys: Dictionary<ContextIx>,
     pub(crate) lineage: Lineage,
+    /// The last change's stamp.
+    pub(crate) stamp: i64,
+    /// The number of the last attribute edit that it holds, and how many it holds.
+    pub(crate) last_edit: usize,
+    pub(crate) edit_count: usize,
     /// When the last change was made.
     pub(crate) written: Time,
     /// Set in a view: the moment from which it knows nothing.
@@ -82,6 +89,10 @@ impl Snapshot {
         Self { declared: declared.into(), ..Self::default() }
     }
 
+    pub fn revision(&self) -> Revision {
+        Revision { sequence: self.sequence, stamp: self.stamp }
+    }
+
     pub fn columns(&self, scope: Scope) -> &Columns {
         match scope {
             Scope::Event => &self.contexts,
@@ -90,17 +101,22 @@ impl Snapshot {
         }
     }
 
+    /// Never before the last change, even if the clock has been set back.
+    pub fn now(&self) -> Time {
+        Time::now().max(self.written)
+    }
+
     /// The time at which attributes are read: now, or the end of a view.
     pub fn present(&self) -> Time {
         match self.until {
             Some(until) if self.history.is_timed() && until != Time::MAX => until.previous(),
-            _ => Time::now().max(self.written),
+            _ => self.now(),
         }
     }
 
     /// Events from this time on have not happened yet.
     pub fn future(&self) -> Time {
-        Time::now().max(self.written) + Self::CLOCK_TOLERANCE
+        self.now() + Self::CLOCK_TOLERANCE
     }
 
     /// The time of a request that gives none, when the newest event is at `clock`.
@@ -112,7 +128,7 @@ impl Snapshot {
     /// The items that may be recommended.
     pub fn catalogue(&self) -> ItemSet {
         let mut items = ItemSet::all(self.items.ids.len());
-        self.items.absent().chain(self.items.hidden()).for_each(|item| items.remove(item));
+        self.items.absent().chain(self.items.hidden(self.now())).for_each(|item| items.remove(item));
         items
     }
 

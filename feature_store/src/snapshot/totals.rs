@@ -5,7 +5,7 @@ use crate::Index;
 
 /// The lowest or highest value, and how many events have it. After the last of those is removed, it is only a bound.
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Extreme(f32, usize);
+struct Extreme(f64, usize);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Totals {
@@ -49,7 +49,7 @@ impl Totals {
         }
         if item.is_some() && !value.is_nan() {
             step(&mut self.values, true);
-            step(&mut self.whole_numbers, value as i64 as f32 == value);
+            step(&mut self.whole_numbers, value as i64 as f64 == value);
             step(&mut self.ones, value == 1.0);
             step(&mut self.twos, value == 2.0);
             self.range.iter_mut().flatten().for_each(|Extreme(extreme, holders)| step(holders, *extreme == value));
@@ -61,7 +61,7 @@ impl Totals {
         self.range.iter().flatten().all(|Extreme(_, holders)| *holders > 0)
     }
 
-    pub fn range(&self) -> Option<(f32, f32)> {
+    pub fn range(&self) -> Option<(f64, f64)> {
         self.range.map(|[low, high]| (low.0, high.0))
     }
 }
@@ -92,7 +92,7 @@ mod tests {
                     user: Some(Index::new(0)),
                     item: random.random_bool(0.8).then(|| Index::new(0)),
                     kind: Some(Index::new(0)),
-                    value: if random.random_bool(0.7) { random.random_range(0..=seed) as f32 / 2.0 } else { f32::NAN },
+                    value: if random.random_bool(0.7) { random.random_range(0..=seed) as f64 / 2.0 } else { f64::NAN },
                     ..Event::GAP
                 };
                 let events: Vec<Event> = (0..30).map(&mut event).collect();

@@ -14,7 +14,7 @@ use crate::{Event, EventIx, Index, Result, Time};
 
 /// The events in a block. Deleting an event rewrites its block, which should cost about what rewriting its page does.
 const BLOCK: usize = 1 << 12;
-const COLUMNS: usize = 8;
+const COLUMNS: usize = 9;
 
 type Column = [u32; BLOCK];
 
@@ -23,17 +23,28 @@ fn cells(event: &Event) -> [u32; COLUMNS] {
         index.map_or(0, |index| index.get() as u32 + 1)
     }
     let Event { time: Time(time), value, kind, user, item, group, context } = *event;
-    [time as u32, (time >> 32) as u32, value.to_bits(), cell(kind), cell(user), cell(item), cell(group), cell(context)]
+    let value = value.to_bits();
+    [
+        time as u32,
+        (time >> 32) as u32,
+        value as u32,
+        (value >> 32) as u32,
+        cell(kind),
+        cell(user),
+        cell(item),
+        cell(group),
+        cell(context),
+    ]
 }
 
 #[inline]
-fn event([low, high, value, kind, user, item, group, context]: [u32; COLUMNS]) -> Event {
+fn event([time_low, time_high, value_low, value_high, kind, user, item, group, context]: [u32; COLUMNS]) -> Event {
     fn index<I: Index>(cell: u32) -> Option<I> {
         cell.checked_sub(1).map(|position| I::new(position as usize))
     }
     Event {
-        time: Time(i64::from(high) << 32 | i64::from(low)),
-        value: f32::from_bits(value),
+        time: Time(i64::from(time_high) << 32 | i64::from(time_low)),
+        value: f64::from_bits(u64::from(value_high) << 32 | u64::from(value_low)),
         kind: index(kind),
         user: index(user),
         item: index(item),
@@ -89,7 +100,7 @@ impl Store {
             self.for_each(sql, params![whole.start as i64, whole.end as i64], |row| {
                 let bytes = row.cell(2)?.as_bytes().unwrap_or_default();
                 if row.get::<i64>(1)? == xxh3_64(bytes) as i64 && unpack(bytes, &mut columns).is_some() {
-                    let start = row.get::<u32>(0)? as usize * BLOCK - range.start;
+                    let start = row.count(0)? * BLOCK - range.start;
                     in_rows.push(events.len()..start);
                     events.resize(start, Event::GAP);
                     events.extend((0..BLOCK).map(|n| event(std::array::from_fn(|column| columns[column][n]))));
@@ -111,6 +122,15 @@ impl Store {
         filled.into_iter().try_for_each(|block| {
             let mut events = self.events(block * BLOCK..first.max(block * BLOCK))?;
             events.extend(added.by_ref().take(BLOCK - events.len()));
+            self.set_block(block, &events)
+        })
+    }
+
+    /// Writes every block again from the rows.
+    pub(super) fn pack_all_blocks(&self) -> Result<()> {
+        (0..self.position()?.next_event / BLOCK).try_for_each(|block| {
+            let mut events = vec![Event::GAP; BLOCK];
+            self.read_event_rows(block * BLOCK, &mut events)?;
             self.set_block(block, &events)
         })
     }
@@ -147,7 +167,8 @@ mod tests {
     #[test]
     fn blocks_give_what_the_rows_hold_after_any_writes_and_when_damaged() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&Location::File(folder.path().join("a.sqlite"))).unwrap();
+        let location = Location::File(folder.path().join("a.sqlite"));
+        let store = location.prepare().and_then(|()| location.store()).unwrap();
         let (mut random, mut end) = (Xoshiro256PlusPlus::seed_from_u64(0), 0);
         let are_alike = |range: Range<usize>| {
             let mut rows = vec![Event::GAP; range.len()];
@@ -164,7 +185,7 @@ mod tests {
                 group: number().map(Index::new),
                 context: number().map(Index::new),
                 kind: None,
-                value: number().map(|number| number as f64 / 2.0 - 3.0),
+                value: number().map(|number| number as f64 / 10.0 - 3.0),
             };
             let events = (0..added).map(event).map(|event| (event, None)).collect_vec();
             end += added;

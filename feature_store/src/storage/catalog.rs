@@ -1,27 +1,17 @@
-//! The sequence of changes, the schema, ids and attributes.
+//! The schema, ids and attributes.
 
 use compact_str::CompactString;
 use rusqlite::types::ValueRef;
 
-use super::{Store, integer, params, record_from_json, record_to_json, to_json};
+use super::{Row, Store, damaged, integer, params, record_from_json, record_to_json, to_json};
 use crate::declared::Declared;
 use crate::records::Edit;
 use crate::{Record, Result, Side, Time};
 
-/// The kinds of mutation in the sequence.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Change {
-    Events,
-    EventsDeleted,
-    Attributes,
-    Schema,
-    Models,
-    Documents,
-    /// These two rewrite rows and models, so everything must be read again.
-    Erased,
-    Restored,
-}
+/// The tables that events refer to by index.
+pub(super) const INDEXED: [&str; 5] = ["users", "items", "groups", "types", "contexts"];
+/// One past the greatest index, for each of [`INDEXED`].
+pub type Ends = [usize; 5];
 
 /// The tables that give text a dense index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -33,14 +23,6 @@ pub enum Names {
     Types,
 }
 
-/// How far the dataset has come.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Position {
-    pub sequence: u64,
-    pub written: Time,
-    pub next_event: usize,
-}
-
 pub struct AttributeEdit {
     pub side: Side,
     pub entity: usize,
@@ -50,40 +32,7 @@ pub struct AttributeEdit {
     pub values: Record,
 }
 
-/// A file of untimed events, of whose `rows` the first `stored` are in the dataset.
-#[derive(Debug, Clone)]
-pub struct StoredFile {
-    pub digest: String,
-    pub name: String,
-    pub rows: usize,
-    pub stored: usize,
-}
-
 impl Store {
-    pub fn position(&self) -> Result<Position> {
-        let sql = "SELECT seq, time, next_event FROM state
-                   LEFT JOIN (SELECT seq, time FROM changes ORDER BY seq DESC LIMIT 1) latest ON TRUE";
-        self.select_one(sql, &[], |row| {
-            Ok(Position {
-                sequence: row.get::<Option<i64>>(0)?.unwrap_or(0) as u64,
-                written: Time(row.get::<Option<i64>>(1)?.unwrap_or(0)),
-                next_event: row.get::<u32>(2)? as usize,
-            })
-        })
-    }
-
-    /// Takes the next number in the sequence.
-    pub fn log(&self, change: Change, time: Time) -> Result<u64> {
-        let sequence = self.next_key("changes", "seq")?;
-        self.execute("INSERT INTO changes VALUES (?1, ?2, ?3)", params![sequence, time.0, <&str>::from(change)])?;
-        Ok(sequence as u64)
-    }
-
-    pub fn has_changed(&self, change: Change, since: u64) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM changes WHERE seq > ?1 AND kind = ?2)";
-        self.select_one(sql, params![since as i64, <&str>::from(change)], |row| row.get(0))
-    }
-
     pub fn declared(&self) -> Result<Declared> {
         self.select_one("SELECT schema FROM state", &[], |row| row.json(0))
     }
@@ -92,9 +41,59 @@ impl Store {
         self.execute("UPDATE state SET schema = ?1", params![to_json(declared)?]).map(drop)
     }
 
+    /// One column of the rows from index `from` on. A gap would make every later index stand for something else.
+    fn consecutive<T>(
+        &self,
+        table: &str,
+        column: &str,
+        from: usize,
+        read: impl Fn(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (sql, mut next) = (format!("SELECT {column}, idx FROM {table} WHERE idx >= ?1 ORDER BY idx"), from);
+        self.select(&sql, params![from as i64], |row| {
+            (row.count(1)? == next).ok_or_else(|| damaged(format_args!("{table} lacks its row {next}")))?;
+            next += 1;
+            read(row)
+        })
+    }
+
+    /// How many rows a table has, and one past its greatest index.
+    pub(super) fn rows_and_end(&self, table: &str) -> Result<(usize, usize)> {
+        let sql = format!("SELECT count(*), coalesce(max(idx) + 1, 0) FROM {table}");
+        self.select_one(&sql, &[], |row| Ok((row.count(0)?, row.count(1)?)))
+    }
+
+    pub fn ends(&self) -> Result<Ends> {
+        let ends = INDEXED.map(|table| format!("(SELECT coalesce(max(idx) + 1, 0) FROM {table})"));
+        self.select_ends(&format!("SELECT {}", ends.join(",")))
+    }
+
+    /// The ends that the events and the attributes need. Reads all of both.
+    pub(super) fn referenced_ends(&self) -> Result<Ends> {
+        let end = |column: &str| format!("coalesce(max({column}) + 1, 0)");
+        let columns = INDEXED.map(|table| end(&format!("{}_idx", table.trim_end_matches('s'))));
+        let mut ends = self.select_ends(&format!("SELECT {} FROM events", columns.join(",")))?;
+        for (of_side, side) in ends.iter_mut().zip([Side::User, Side::Item]) {
+            let sql = format!("SELECT {} FROM attribute_edits WHERE side = '{side}'", end("entity_idx"));
+            *of_side = self.select_one(&sql, &[], |row| row.count(0))?.max(*of_side);
+        }
+        Ok(ends)
+    }
+
+    fn select_ends(&self, sql: &str) -> Result<Ends> {
+        self.select_one(sql, &[], |row| Ok([row.count(0)?, row.count(1)?, row.count(2)?, row.count(3)?, row.count(4)?]))
+    }
+
+    /// Fails where loading would, for an index that stands for nothing.
+    pub(super) fn check_indices(&self) -> Result<()> {
+        INDEXED.into_iter().zip(self.referenced_ends()?).try_for_each(|(table, referenced)| {
+            let (rows, end) = self.rows_and_end(table)?;
+            (rows == end && referenced <= end).ok_or_else(|| damaged(format_args!("{table} lacks some of its rows")))
+        })
+    }
+
     pub fn names(&self, table: Names, from: usize) -> Result<Vec<CompactString>> {
-        let sql = format!("SELECT id FROM {table} WHERE idx >= ?1 ORDER BY idx");
-        self.select(&sql, params![from as i64], |row| row.parsed(0, str::parse))
+        self.consecutive(&table.to_string(), "id", from, |row| row.parsed(0, str::parse))
     }
 
     pub fn add_names<'a>(&self, table: Names, first: usize, names: impl Iterator<Item = &'a str>) -> Result<()> {
@@ -103,8 +102,7 @@ impl Store {
     }
 
     pub fn contexts(&self, from: usize) -> Result<Vec<Record>> {
-        let sql = "SELECT fields FROM contexts WHERE idx >= ?1 ORDER BY idx";
-        self.select(sql, params![from as i64], |row| row.parsed(0, record_from_json))
+        self.consecutive("contexts", "fields", from, |row| row.parsed(0, record_from_json))
     }
 
     /// `contexts` are as [`Store::context_text`] gives them.
@@ -125,7 +123,7 @@ impl Store {
                 row.get::<i64>(6)? as usize,
                 AttributeEdit {
                     side: row.parsed(0, str::parse)?,
-                    entity: row.get::<u32>(1)? as usize,
+                    entity: row.count(1)?,
                     edit: row.parsed(2, str::parse)?,
                     time: row.get::<Option<i64>>(3)?.map(Time),
                     arrived: Time(row.get(4)?),
@@ -150,19 +148,27 @@ impl Store {
         )
     }
 
-    pub fn untimed_files(&self) -> Result<Vec<StoredFile>> {
-        self.select("SELECT digest, name, rows, stored FROM untimed_files", &[], |row| {
-            let count = |column| row.get::<u32>(column).map(|count| count as usize);
-            Ok(StoredFile { digest: row.get(0)?, name: row.get(1)?, rows: count(2)?, stored: count(3)? })
-        })
+    pub(super) fn mark_deleted(&self, side: Side, entities: impl Iterator<Item = usize>, now: Time) -> Result<()> {
+        let deletion = |entity| AttributeEdit {
+            side,
+            entity,
+            edit: Edit::Delete,
+            time: None,
+            arrived: now,
+            values: Record::new(),
+        };
+        self.add_attribute_edits(&entities.map(deletion).collect::<Vec<_>>())
     }
 
-    pub fn set_untimed_file(&self, file: &StoredFile) -> Result<()> {
-        let values = params![file.digest, file.name, file.rows as i64, file.stored as i64];
-        self.execute(
-            "INSERT INTO untimed_files VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest, name) DO UPDATE SET stored = ?4",
-            values,
-        )
-        .map(drop)
+    /// Puts `edits` in the place of all those that their entities have.
+    pub fn replace_attribute_edits(&self, edits: &[AttributeEdit]) -> Result<()> {
+        let replaced: foldhash::HashSet<_> = edits.iter().map(|edit| (edit.side, edit.entity)).collect();
+        let mut old = Vec::new();
+        self.for_each("SELECT side, entity_idx, idx FROM attribute_edits", &[], |row| {
+            old.extend(replaced.contains(&(row.parsed(0, str::parse)?, row.count(1)?)).then_some([row.get::<i64>(2)?]));
+            Ok(())
+        })?;
+        self.execute_each("DELETE FROM attribute_edits WHERE idx = ?1", old)?;
+        self.add_attribute_edits(edits)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use super::{AttributeEdit, Store, params, to_json};
-use crate::records::{Edit, Erased, Shown};
-use crate::{EventIx, Index, Record, Result, Side, Time};
+use super::{Store, params, to_json};
+use crate::records::Shown;
+use crate::{EventIx, Index, Result, Side, Time};
 
 impl Store {
     pub fn add_merged_guest(&self, guest: &str, user: &str) -> Result<()> {
@@ -57,61 +58,56 @@ impl Store {
         self.execute_each("UPDATE replies SET history = ?2, cart = ?3, items = ?4 WHERE idx = ?1", changed).map(drop)
     }
 
-    /// Those of `indices` that no event has in `column`.
-    fn orphans(&self, column: &str, indices: impl Iterator<Item = i64>) -> Result<Vec<[i64; 1]>> {
-        let mut orphans: BTreeSet<i64> = indices.collect();
-        if !orphans.is_empty() {
-            let sql = format!("SELECT DISTINCT {column} FROM events WHERE {column} IN ({})", orphans.iter().join(","));
-            self.for_each(&sql, &[], |row| row.get(0).map(|index| _ = orphans.remove(&index)))?;
-        }
-        Ok(orphans.into_iter().map(|index| [index]).collect())
-    }
-
-    /// Removes their events, with the groups and contexts that only those had, and their attributes and ids. Returns how
-    /// many events there were.
+    /// Removes their events, attributes and ids, and items from the log. Returns how many events there were.
     pub fn erase(&self, side: Side, indices: &BTreeSet<usize>, now: Time) -> Result<usize> {
         if indices.is_empty() {
             return Ok(0);
         }
         let list = indices.iter().join(",");
-        let sql = format!("DELETE FROM events WHERE {side}_idx IN ({list}) RETURNING group_idx, context_idx, idx");
-        let events = self.select(&sql, &[], |row| {
-            Ok((row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?, row.get::<u32>(2)?))
-        })?;
-        self.clear_in_blocks(events.iter().map(|(.., index)| EventIx::new(*index as usize)))?;
-        let groups = self.orphans("group_idx", events.iter().filter_map(|(group, ..)| *group))?;
-        if side == Side::User {
-            let name = |[group]: &[i64; 1]| {
-                self.select_one("SELECT id FROM groups WHERE idx = ?1", params![group], |row| row.get(0))
-            };
-            self.delete_replies(r#""group""#, &groups.iter().map(name).collect::<Result<_>>()?)?;
-        } else {
+        let sql = format!("DELETE FROM events WHERE {side}_idx IN ({list}) RETURNING idx");
+        let events = self.select(&sql, &[], |row| row.count(0).map(EventIx::new))?;
+        self.clear_in_blocks(events.iter().copied())?;
+        if side == Side::Item {
             self.erase_impressions(indices)?;
         }
-        self.execute_each("UPDATE groups SET id = '' WHERE idx = ?1", groups)?;
-        let contexts = self.orphans("context_idx", events.iter().filter_map(|(_, context, _)| *context))?;
-        self.execute_each("UPDATE contexts SET fields = '{}' WHERE idx = ?1", contexts)?;
         self.execute(&format!("UPDATE {side}s SET id = '' WHERE idx IN ({list})"), &[])?;
         self.execute(&format!("DELETE FROM attribute_edits WHERE side = '{side}' AND entity_idx IN ({list})"), &[])?;
-        let deletion = |&entity| AttributeEdit {
-            side,
-            entity,
-            edit: Edit::Delete,
-            time: None,
-            arrived: now,
-            values: Record::new(),
-        };
-        self.add_attribute_edits(&indices.iter().map(deletion).collect_vec())?;
+        self.mark_deleted(side, indices.iter().copied(), now)?;
         Ok(events.len())
     }
 
-    /// All that have ever been erased.
-    pub fn erased(&self) -> Result<Erased> {
-        let of = |table| {
-            self.select(&format!("SELECT idx FROM {table} WHERE id = '' ORDER BY idx"), &[], |row| {
-                Ok(row.get::<u32>(0)? as usize)
-            })
-        };
-        Ok(Erased { users: of("users")?, items: of("items")? })
+    /// Empties the groups and contexts that no event has. Nothing says whose they were once an event has been edited or
+    /// deleted, so all of them go. Returns the groups' ids, and whether anything went.
+    pub fn erase_unused(&self) -> Result<(BTreeSet<String>, bool)> {
+        let [_, _, groups, _, contexts] = self.ends()?;
+        let mut used = [groups, contexts].map(FixedBitSet::with_capacity);
+        self.for_each("SELECT group_idx, context_idx FROM events", &[], |row| {
+            for (column, used) in used.iter_mut().enumerate() {
+                let index = row.get::<Option<u32>>(column)?.map(|index| index as usize);
+                used.extend(index.filter(|&index| index < used.len()));
+            }
+            Ok(())
+        })?;
+        let [groups, contexts] = used.each_ref().map(|used| used.zeroes().map(|index| [index as i64]).collect_vec());
+        let mut ids = BTreeSet::new();
+        for [group] in &groups {
+            ids.extend(self.select("SELECT id FROM groups WHERE idx = ?1 AND id <> ''", params![group], |row| {
+                row.get::<String>(0)
+            })?);
+        }
+        self.execute_each("UPDATE groups SET id = '' WHERE idx = ?1", groups)?;
+        let emptied =
+            self.execute_each("UPDATE contexts SET fields = '{}' WHERE idx = ?1 AND fields <> '{}'", contexts)?;
+        let is_changed = !ids.is_empty() || emptied.contains(&1);
+        Ok((ids, is_changed))
+    }
+
+    pub fn erase_replies_to_groups(&self, groups: &BTreeSet<String>) -> Result<()> {
+        self.delete_replies(r#""group""#, groups)
+    }
+
+    /// Each guest, with a user that it was merged into.
+    pub fn merged_guests(&self) -> Result<Vec<(String, String)>> {
+        self.select(r#"SELECT guest, "user" FROM merged_guests"#, &[], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
 
-use super::{Row, Store, integer, params, record_from_json};
+use super::{Parameter, Row, Store, integer, params, record_from_json};
 use crate::records::EventRecord;
 use crate::{ContextIx, Event, EventIx, GroupIx, Index, ItemIx, Result, Time, TypeIx, UserIx};
 
@@ -42,25 +42,15 @@ impl StoredEvent {
         })
     }
 
-    fn in_memory(self) -> Event {
+    pub(crate) fn in_memory(self) -> Event {
         let Self { time, user, item, group, context, kind, value } = self;
-        let (time, value) = (time.unwrap_or(Event::UNTIMED), value.map_or(f32::NAN, |value| value as f32 + 0.0));
+        let (time, value) = (time.unwrap_or(Event::UNTIMED), value.map_or(f64::NAN, |value| value + 0.0));
         Event { time, value, kind, user, item, group, context }
     }
 
     fn integers(&self) -> [Option<i64>; 6] {
         let time = self.time.map(|time| time.0);
         [time, number(self.user), number(self.item), number(self.group), number(self.context), number(self.kind)]
-    }
-
-    /// Equal for equal content, and for different content with negligible probability.
-    pub fn fingerprint(&self) -> u128 {
-        let mut bytes = [0; 56];
-        let value = self.value.map(|value| (value + 0.0).to_bits() as i64);
-        for (slot, field) in bytes.as_chunks_mut::<8>().0.iter_mut().zip(self.integers().into_iter().chain([value])) {
-            slot.copy_from_slice(&field.unwrap_or(i64::MIN).to_le_bytes());
-        }
-        xxhash_rust::xxh3::xxh3_128(&bytes)
     }
 }
 
@@ -94,38 +84,65 @@ impl Store {
 
     pub fn events_deleted_since(&self, sequence: u64) -> Result<Vec<EventIx>> {
         let sql = "SELECT idx FROM deleted_events WHERE seq > ?1";
-        self.select(sql, params![sequence as i64], |row| Ok(EventIx::new(row.get::<u32>(0)? as usize)))
+        self.select(sql, params![sequence as i64], |row| Ok(EventIx::new(row.count(0)?)))
     }
 
     /// Puts the events from index `first` on in their places, and leaves the places of deleted ones as they are.
     pub(super) fn read_event_rows(&self, first: usize, events: &mut [Event]) -> Result<()> {
         let sql = format!("SELECT {CONTENT}, idx FROM events WHERE idx >= ?1 AND idx < ?2");
         self.for_each(&sql, params![first as i64, (first + events.len()) as i64], |row| {
-            events[row.get::<u32>(7)? as usize - first] = StoredEvent::read(row)?.in_memory();
+            events[row.count(7)? - first] = StoredEvent::read(row)?.in_memory();
             Ok(())
         })
     }
 
-    pub fn fingerprints_between(&self, first: Time, last: Time) -> Result<Vec<u128>> {
-        let sql = format!("SELECT {CONTENT} FROM events WHERE time BETWEEN ?1 AND ?2");
-        self.select(&sql, params![first.0, last.0], |row| Ok(StoredEvent::read(row)?.fingerprint()))
+    /// Visits the events of a span of time and, if `untimed`, those that have no time. Each comes with whether it has an id.
+    pub fn each_event(
+        &self,
+        span: Option<(Time, Time)>,
+        untimed: bool,
+        mut visit: impl FnMut(EventIx, bool, StoredEvent),
+    ) -> Result<()> {
+        let sql = format!(
+            "SELECT {CONTENT}, idx, id IS NOT NULL FROM events WHERE time BETWEEN ?1 AND ?2 OR (?3 AND time IS NULL)"
+        );
+        let (first, last) = span.unwrap_or((Time::MAX, Time::MIN));
+        self.for_each(&sql, params![first.0, last.0, untimed], |row| {
+            visit(EventIx::new(row.count(7)?), row.get(8)?, StoredEvent::read(row)?);
+            Ok(())
+        })
+    }
+
+    /// Visits the events whose `column` is one of `keys`.
+    fn each_event_with<K: Parameter>(
+        &self,
+        column: &str,
+        keys: &[K],
+        mut visit: impl FnMut(IdentifiedEvent),
+    ) -> Result<()> {
+        let width = keys.len().next_power_of_two().min(IDS_PER_SELECT);
+        let list = (1..=width).map(|n| format!("?{n}")).join(",");
+        let sql = format!("SELECT {CONTENT}, idx, id FROM events WHERE {column} IN ({list})");
+        keys.chunks(width).try_for_each(|keys| {
+            let padded = keys.iter().cycle().take(width).map(|key| key as &dyn Parameter).collect_vec();
+            self.for_each(&sql, &padded, |row| read_identified(row).map(&mut visit))
+        })
+    }
+
+    /// Those of the events that are still stored, each with its id.
+    pub fn events_at(
+        &self,
+        indices: impl Iterator<Item = EventIx>,
+    ) -> Result<HashMap<EventIx, (Option<String>, StoredEvent)>> {
+        let (keys, mut found) = (indices.map(|index| index.get() as i64).collect_vec(), HashMap::default());
+        self.each_event_with("idx", &keys, |(index, id, event)| _ = found.insert(index, (id, event)))?;
+        Ok(found)
     }
 
     /// Those that have one of the ids.
     pub fn events_with_ids(&self, ids: &[CompactString]) -> Result<HashMap<CompactString, (EventIx, StoredEvent)>> {
-        let (mut found, width) = (HashMap::default(), ids.len().next_power_of_two().min(IDS_PER_SELECT));
-        let list = (1..=width).map(|n| format!("?{n}")).join(",");
-        let sql = format!("SELECT {CONTENT}, idx, id FROM events WHERE id IN ({list})");
-        for ids in ids.chunks(width) {
-            let padded = ids.iter().cycle().take(width).map(CompactString::as_str).collect_vec();
-            self.for_each(&sql, &padded.iter().map(|id| id as &dyn super::Parameter).collect_vec(), |row| {
-                found.insert(
-                    row.parsed(8, str::parse)?,
-                    (EventIx::new(row.get::<u32>(7)? as usize), StoredEvent::read(row)?),
-                );
-                Ok(())
-            })?;
-        }
+        let (keys, mut found) = (ids.iter().map(CompactString::as_str).collect_vec(), HashMap::default());
+        self.each_event_with("id", &keys, |(index, id, event)| found.extend(id.map(|id| (id.into(), (index, event)))))?;
         Ok(found)
     }
 
@@ -149,9 +166,7 @@ impl Store {
     /// At most `limit` events from index `from` on, each with its id.
     pub fn events_from(&self, from: usize, limit: usize) -> Result<Vec<IdentifiedEvent>> {
         let sql = format!("SELECT {CONTENT}, idx, id FROM events WHERE idx >= ?1 ORDER BY idx LIMIT ?2");
-        self.select(&sql, params![from as i64, limit as i64], |row| {
-            Ok((EventIx::new(row.get::<u32>(7)? as usize), row.get(8)?, StoredEvent::read(row)?))
-        })
+        self.select(&sql, params![from as i64, limit as i64], read_identified)
     }
 
     /// The number of events from index `from` on, and their first and last time.
@@ -167,6 +182,10 @@ impl Store {
     }
 }
 
+fn read_identified(row: &Row<'_>) -> Result<IdentifiedEvent> {
+    Ok((EventIx::new(row.count(7)?), row.get(8)?, StoredEvent::read(row)?))
+}
+
 fn read_record(row: &Row<'_>) -> Result<(EventIx, EventRecord)> {
     let has_context = row.cell(8)? != ValueRef::Null;
     let record = EventRecord {
@@ -179,5 +198,5 @@ fn read_record(row: &Row<'_>) -> Result<(EventIx, EventRecord)> {
         value: row.get(7)?,
         context: if has_context { row.parsed(8, record_from_json)? } else { Default::default() },
     };
-    Ok((EventIx::new(row.get::<u32>(0)? as usize), record))
+    Ok((EventIx::new(row.count(0)?), record))
 }

@@ -2,101 +2,52 @@
 //!
 //! The SQL is written once, in what both understand. rusqlite's values stand for those of both.
 
+mod backup;
 mod blocks;
 mod catalog;
-mod copy;
+mod changes;
 mod erasure;
 mod events;
+mod imports;
 mod jobs;
+mod location;
+mod migration;
 mod models;
 mod parameter;
+mod pool;
 mod postgres;
 mod replies;
 mod sqlite;
 
-use std::path::PathBuf;
-
-pub(crate) use catalog::{AttributeEdit, Change, Names, StoredFile};
+pub use backup::{Backup, Spool};
+pub(crate) use catalog::{AttributeEdit, Ends, Names};
+pub use changes::Revision;
+pub(crate) use changes::{Change, Position};
 pub use events::{IdentifiedEvent, StoredEvent};
+pub(crate) use imports::StoredFile;
+pub(crate) use location::{Cached, Lock};
+pub use location::{Location, Storage};
+use migration::FORMAT;
 use parameter::{Parameter, Parameters, params};
+use pool::Loan;
 pub use postgres::Postgres;
 use rusqlite::types::{FromSql, ValueRef};
 use serde_json::Value as Json;
 
 use crate::{Error, Record, Result, Value};
 
-/// The layout of the tables.
-const FORMAT: u32 = 1;
 const TABLES: &str = include_str!("tables.sql");
-
-/// Where datasets are kept.
-#[derive(Clone)]
-pub enum Storage {
-    /// A SQLite file for each.
-    Folder(PathBuf),
-    /// A schema for each.
-    Postgres(Postgres),
-}
-
-impl Storage {
-    /// In order.
-    pub fn names(&self) -> Result<Vec<String>> {
-        let mut names = match self {
-            Self::Folder(folder) => sqlite::names(folder),
-            Self::Postgres(database) => database.names(),
-        }?;
-        names.sort();
-        Ok(names)
-    }
-
-    /// The caller sees to it that the name is fit for a file.
-    pub fn locate(&self, name: &str) -> Location {
-        match self {
-            Self::Folder(folder) => Location::File(folder.join(name).with_added_extension(sqlite::EXTENSION)),
-            Self::Postgres(database) => Location::Schema(database.clone(), name.into()),
-        }
-    }
-}
-
-/// Where one dataset is.
-#[derive(Clone)]
-pub enum Location {
-    File(PathBuf),
-    Schema(Postgres, String),
-}
-
-/// Released when it is dropped, or when its process dies.
-pub(crate) type Lock = Box<dyn Send>;
-
-impl Location {
-    /// Waits while a stalled reader keeps SQLite's log from being emptied.
-    pub(crate) fn make_room(&self) -> Result<()> {
-        if let Self::File(path) = self { sqlite::make_room(path) } else { Ok(()) }
-    }
-
-    /// Copies what it can of SQLite's log into the file, which the writer would otherwise stop to do.
-    pub(crate) fn checkpoint(&self) -> Result<()> {
-        if let Self::File(path) = self { sqlite::Connection::open(path)?.checkpoint() } else { Ok(()) }
-    }
-
-    /// Leaves no trace of deleted rows in the files, where those are Kindred's.
-    pub(crate) fn purge(&self) -> Result<()> {
-        if let Self::File(path) = self { sqlite::Connection::open(path)?.purge() } else { Ok(()) }
-    }
-
-    /// Waits until no other import holds it, in any process.
-    pub(crate) fn lock_for_import(&self) -> Result<Lock> {
-        match self {
-            Self::File(path) => sqlite::lock(path),
-            Self::Schema(database, name) => database.lock(name),
-        }
-    }
-}
 
 /// One connection to a dataset.
 pub(crate) enum Store {
-    Sqlite(sqlite::Connection),
-    Postgres(postgres::Connection),
+    Sqlite(Loan<sqlite::Connection>),
+    Postgres(Loan<postgres::Connection>),
+}
+
+impl From<sqlite::Connection> for Store {
+    fn from(connection: sqlite::Connection) -> Self {
+        Self::Sqlite(Loan::own(connection))
+    }
 }
 
 enum Row<'a> {
@@ -117,6 +68,11 @@ impl Row<'_> {
         T::column_result(self.cell(column)?).map_err(damaged)
     }
 
+    /// Reads an index or a number of rows.
+    fn count(&self, column: usize) -> Result<usize> {
+        self.get::<u32>(column).map(|count| count as usize)
+    }
+
     /// Reads a text column through `parse`.
     fn parsed<T, E: std::fmt::Display>(&self, column: usize, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
         parse(self.cell(column)?.as_str().map_err(damaged)?).map_err(damaged)
@@ -127,29 +83,52 @@ impl Row<'_> {
     }
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::Damaged(format!("the dataset is damaged: {cause}"))
-}
-
-fn check_format(place: impl std::fmt::Display, format: u32) -> Result<()> {
-    let newer =
-        || format!("{place} has format {format}, and this version of Kindred reads format {FORMAT}: upgrade Kindred");
-    if format == FORMAT { Ok(()) } else { Err(Error::Precondition(newer())) }
 }
 
 #[derive(Clone, Copy)]
 enum Bracket {
     Read,
     Write,
+    /// A write, before there is a table to lock.
+    Create,
     Attempt,
 }
 
 impl Store {
-    /// Lays out the tables if the dataset is new.
-    pub fn open(location: &Location) -> Result<Self> {
-        match location {
-            Location::File(path) => sqlite::Connection::open(path).map(Self::Sqlite),
-            Location::Schema(database, name) => postgres::Connection::open(database, name).map(Self::Postgres),
+    /// What to call the dataset in a message.
+    fn name(&self) -> String {
+        match self {
+            Self::Sqlite(connection) => connection.path.file_name().unwrap_or_default().display().to_string(),
+            Self::Postgres(connection) => format!("schema {}", connection.schema),
+        }
+    }
+
+    /// Makes the tables of the current format.
+    fn lay_out(&self) -> Result<()> {
+        match self {
+            Self::Sqlite(connection) => connection.lay_out(),
+            Self::Postgres(connection) => connection.lay_out(),
+        }
+    }
+
+    fn format(&self) -> Result<u32> {
+        let sql = if let Self::Sqlite(_) = self { "PRAGMA user_version" } else { "SELECT format FROM kindred_format" };
+        self.select_one(sql, &[], |row| row.get(0))
+    }
+
+    fn set_format(&self) -> Result<()> {
+        let setting =
+            if let Self::Sqlite(_) = self { "PRAGMA user_version" } else { "UPDATE kindred_format SET format" };
+        self.run_script(&format!("{setting} = {FORMAT}"))
+    }
+
+    /// Runs several statements that have no parameters.
+    fn run_script(&self, sql: &str) -> Result<()> {
+        match self {
+            Self::Sqlite(connection) => connection.run_script(sql),
+            Self::Postgres(connection) => connection.run_script(sql),
         }
     }
 

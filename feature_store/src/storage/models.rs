@@ -22,6 +22,11 @@ impl Store {
         self.set_model_bytes(name, Version(version), bytes).map(|()| Version(version))
     }
 
+    pub fn set_model_card(&self, name: &str, Version(version): Version, card: &str) -> Result<()> {
+        self.execute("UPDATE models SET card = ?3 WHERE name = ?1 AND version = ?2", params![name, version, card])
+            .map(drop)
+    }
+
     pub fn set_model_bytes(&self, name: &str, Version(version): Version, bytes: &[u8]) -> Result<()> {
         self.execute(
             "UPDATE models SET bytes = ?3 WHERE name = ?1 AND version = ?2",

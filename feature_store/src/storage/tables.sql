@@ -1,6 +1,6 @@
--- Format 1. docs/storage.md describes these tables. Times are microseconds since 1970, UTC.
+-- Format 2. docs/storage.md describes these tables. Times are microseconds since 1970, UTC.
 
-CREATE TABLE changes (seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, kind TEXT NOT NULL);
+CREATE TABLE changes (seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, kind TEXT NOT NULL, stamp INTEGER NOT NULL DEFAULT 0);
 CREATE TABLE state (schema TEXT NOT NULL, next_event INTEGER NOT NULL, last_reply INTEGER NOT NULL);
 INSERT INTO state VALUES ('{}', 0, 0);
 
@@ -42,8 +42,10 @@ CREATE TABLE untimed_files (
     name TEXT NOT NULL,
     rows INTEGER NOT NULL,
     stored INTEGER NOT NULL,
+    origin TEXT NOT NULL DEFAULT '',
     PRIMARY KEY (digest, name)
 );
+CREATE TABLE untimed_parts (first_event INTEGER PRIMARY KEY, end_event INTEGER NOT NULL, origin TEXT NOT NULL);
 
 CREATE TABLE model_names (name TEXT PRIMARY KEY, last_version INTEGER NOT NULL, serving INTEGER);
 CREATE TABLE models (

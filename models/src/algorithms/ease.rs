@@ -11,6 +11,7 @@ use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Accum, Mat, Par};
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Error, Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
 use crate::maths::simd::kernel;
-use crate::maths::{Sparse, check_memory};
+use crate::maths::{Sparse, check_memory, clear};
 use crate::scorers::{Spreading, WeightScorer, popularity};
 use crate::{Capabilities, Progress, Report, Serving, Training};
 
@@ -108,6 +109,17 @@ impl Algorithm for Ease {
             return Err(singular());
         }
         Ok(Fitted { signal, head, weights, steps, popularity: popularity(&matrix), recency })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        let size = fitted.head.len();
+        let gone: Vec<usize> = erased.items.iter().filter_map(|item| fitted.head.binary_search(item).ok()).collect();
+        for (n, row) in fitted.weights.chunks_mut(size.max(1)).enumerate() {
+            if gone.binary_search(&n).is_ok() { row.fill(0) } else { clear(row, &gone) }
+        }
+        clear(&mut fitted.steps, &gone);
+        clear(&mut fitted.popularity, &erased.items);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

@@ -3,7 +3,7 @@
 //! Items' neighbours are stored; users' are found for each request, so they follow its history.
 //! Cost for items: the sum over users of their history's length squared.
 
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions, Signal};
 use crate::maths::neighbours::{Similarity, Space};
-use crate::maths::{Entry, Packed, Sparse, check_memory, diverged};
+use crate::maths::{Entry, Packed, Sparse, check_memory, clear, diverged};
 use crate::scorers::{Spreading, WeightScorer, popularity};
 use crate::{Capabilities, Report, Serving, Training};
 
@@ -114,10 +114,14 @@ impl Algorithm for Knn {
     }
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
-        if let Neighbours::OfUsers { space, histories } = &mut fitted.neighbours {
-            space.forget(&erased.users);
-            histories.clear(&erased.users, &erased.items);
+        match &mut fitted.neighbours {
+            Neighbours::OfItems(weights) => weights.clear(&erased.items),
+            Neighbours::OfUsers { space, histories } => {
+                space.forget(&erased.users);
+                histories.clear(&erased.users, &erased.items);
+            }
         }
+        clear(&mut fitted.popularity, &erased.items);
         Ok(())
     }
 

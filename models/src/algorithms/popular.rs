@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{
     Aggregate, Entity, Fact, FeatureSet, Lens, LiveTallies, Plan, Span, Statistic, Survey,
 };
@@ -50,6 +51,11 @@ impl Algorithm for Popular {
             sources: vec![share],
             ..FeatureSet::bare(&lens, &selection, &survey)
         })
+    }
+
+    fn forget(set: &mut FeatureSet, erased: &Erased) -> Result<()> {
+        set.forget(erased);
+        Ok(())
     }
 
     fn serve(set: FeatureSet) -> Result<Serving> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Token, TopK};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,11 @@ impl Algorithm for Random {
 
     fn fit(&self, training: &Training, _: &mut Report) -> Result<Self> {
         training.lens(&training.selection(Task::Ranking)).map(|_| self.clone())
+    }
+
+    /// It holds a seed and nothing else.
+    fn forget(_: &mut Self, _: &Erased) -> Result<()> {
+        Ok(())
     }
 
     fn serve(fitted: Self) -> Result<Serving> {

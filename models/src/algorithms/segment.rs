@@ -1,6 +1,7 @@
 //! What the users who share a value of an attribute have chosen, such as a saved segment.
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Error, Query, Result, Snapshot, Token};
 use schemars::JsonSchema;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Interactions};
-use crate::maths::{Entry, Sparse};
+use crate::maths::{Entry, Sparse, clear};
 use crate::scorers::{VoteScorer, Voting, popularity};
 use crate::{Capabilities, Report, Serving, Training, attributes};
 
@@ -84,6 +85,13 @@ impl Algorithm for Segment {
             favourites: Sparse::from_rows(matrix.columns(), rows),
             popularity: popularity(&matrix),
         })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        let remaining = erased.remaining_categories(Scope::User, &fitted.attribute);
+        fitted.favourites.clear(&Erased::blank_tokens(&mut fitted.segments, &remaining), &erased.items);
+        clear(&mut fitted.popularity, &erased.items);
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Query, Result, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,7 @@ impl Algorithm for Svd {
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
         fitted.factors.forget(erased);
+        fitted.trained.forget(erased);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use kindred_feature_store::{Candidate, ItemIx, Query, Result, Snapshot, UserIx, widen};
+use kindred_feature_store::{Candidate, ItemIx, Query, Result, Snapshot, UserIx};
 
 use crate::{Bounds, Estimate, Predictor, Task, Training};
 
@@ -32,8 +32,7 @@ impl Predictor for LastValue {
         let [low, median, high] = self.percentiles;
         let last = self.last.get(&(query.user, item.item)).copied();
         let value = last.unwrap_or(median);
-        let [low, value, high] =
-            [low.min(value), value, high.max(value)].map(|value| bounds.apply(widen(value as f32)));
+        let [low, value, high] = [low.min(value), value, high.max(value)].map(|value| bounds.apply(value));
         Ok(Estimate { value, low, high, known: last.is_some() })
     }
 }

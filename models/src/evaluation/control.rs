@@ -23,7 +23,7 @@ pub(super) fn generated(task: Task) -> Result<Snapshot> {
             let genre = if random.random_bool(0.8) { user % GENRES } else { random.random_range(0..GENRES) };
             let item = GENRES * (random.random::<f64>().powi(2) * (ITEMS / GENRES) as f64) as usize + genre;
             let value =
-                if task == Task::Value { (2 + item % 2 + 2 * usize::from(user % 3 == 0)) as f32 } else { f32::NAN };
+                if task == Task::Value { (2 + item % 2 + 2 * usize::from(user % 3 == 0)) as f64 } else { f64::NAN };
             let (user, item, group) = (Some(Index::new(user)), Some(Index::new(item)), Some(Index::new(basket)));
             events.push(Event { time, value, kind: None, user, item, group, context: None });
         }

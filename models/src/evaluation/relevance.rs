@@ -27,12 +27,8 @@ impl Threshold {
     /// A user without values is held to the middle of their range.
     pub(super) fn of(self, query: &Query, training: &Training) -> f64 {
         let (snapshot, (low, high)) = (&training.snapshot, training.schema.value_range);
-        let values = || {
-            snapshot
-                .own_events(query)
-                .filter_map(|index| snapshot.history.get(index))
-                .map(|event| f64::from(event.value))
-        };
+        let values =
+            || snapshot.own_events(query).filter_map(|index| snapshot.history.get(index)).map(|event| event.value);
         match self {
             Self::Fixed(least) => least,
             Self::Relative(above) => {

@@ -147,7 +147,7 @@ impl Stresses<'_> {
                 like.group.map(|_| Index::new(snapshot.groups.len() + fake)),
             );
             let value = if schema.value == Some(kindred_feature_store::schema::ValueMeaning::Rating) {
-                schema.value_range.1
+                schema.value_range.1.into()
             } else {
                 like.value
             };

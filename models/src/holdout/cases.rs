@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use kindred_feature_store::features::{Fact, Lens, Measure};
-use kindred_feature_store::{EventIx, GroupIx, ItemIx, ItemSet, Query, Record, Snapshot, Token, UserIx, widen};
+use kindred_feature_store::{EventIx, GroupIx, ItemIx, ItemSet, Query, Record, Snapshot, Token, UserIx};
 use rayon::prelude::*;
 
 use crate::replay::{Occasions, query_of};
@@ -78,12 +78,7 @@ pub(super) struct Builder<'a> {
 impl Builder<'_> {
     fn answer(&self, fact: &Fact, grade: f64, value: &Measure) -> Answer {
         let read = |measure| Some(self.lens.measure(fact, measure)).filter(|number| !number.is_nan());
-        Answer {
-            item: fact.event.item,
-            grade,
-            value: read(value).map(|value| widen(value as f32)),
-            propensity: self.propensity.and_then(read),
-        }
+        Answer { item: fact.event.item, grade, value: read(value), propensity: self.propensity.and_then(read) }
     }
 
     /// A case for each group, and for each user's loose events in one context. A session's answer is its last item.

@@ -23,6 +23,11 @@ pub(crate) fn logistic(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
 }
 
+/// Resets those of the positions that it has.
+pub(crate) fn clear<T: Default>(values: &mut [T], positions: &[usize]) {
+    positions.iter().for_each(|&position| values.get_mut(position).into_iter().for_each(|value| *value = T::default()));
+}
+
 /// For a type that derives serde's traits with `remote = "Self"`: refuses a stored one that is not `is_whole`.
 macro_rules! checked_when_read {
     ($type:ident) => {

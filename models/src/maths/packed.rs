@@ -54,6 +54,19 @@ impl Packed {
         whole
     }
 
+    /// Empties these rows of a square matrix, and the same columns. They are in order.
+    pub fn clear(&mut self, positions: &[usize]) {
+        let is_kept = |position: usize| positions.binary_search(&position).is_err();
+        let (mut entries, mut start) = (Vec::with_capacity(self.entries.len()), 0);
+        for (row, end) in self.ends.iter_mut().enumerate() {
+            let own = if is_kept(row) { &self.entries[start..*end as usize] } else { &[] };
+            entries.extend(own.iter().filter(|&&entry| is_kept((entry >> self.weight_bits) as usize)));
+            start = std::mem::replace(end, entries.len() as u64) as usize;
+        }
+        self.entries = entries;
+        super::clear(&mut self.steps, positions);
+    }
+
     pub fn is_finite(&self) -> bool {
         self.steps.iter().all(|step| step.is_finite())
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Candidate, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot};
 use serde::{Deserialize, Serialize};
 

@@ -1,12 +1,10 @@
-use std::io::Write;
-
-use kindred_feature_store::{Result, limits};
-use kindred_models::registry;
+use kindred_feature_store::{Error, Result, Spool, limits};
 use kindred_proto::v1;
 use kindred_proto::v1::admin_service_server::AdminService;
 use tonic::{Request, Response, Streaming};
 
 use super::{Api, Replies, Reply, status};
+use crate::host::SCRUB;
 
 #[tonic::async_trait]
 impl AdminService for Api {
@@ -33,11 +31,10 @@ impl AdminService for Api {
             |data| v1::BackupResponse { data },
             move |access, out| {
                 // Copied whole first, so that a slow client holds no transaction open.
-                let (hosted, folder) = (access.dataset(&r.dataset)?, tempfile::tempdir()?);
-                let path = folder.path().join("backup");
+                let hosted = access.dataset(&r.dataset)?;
                 hosted.flush_log().ok();
-                access.host.workers.aside(|| hosted.dataset.back_up(&path))?;
-                Ok(std::io::copy(&mut std::fs::File::open(path)?, out).map(drop)?)
+                let mut backup = access.host.workers.aside(|| hosted.dataset.back_up())?;
+                Ok(std::io::copy(&mut backup, out).map(drop)?)
             },
         )
     }
@@ -45,19 +42,29 @@ impl AdminService for Api {
     async fn restore(&self, request: Request<Streaming<v1::RestoreRequest>>) -> Reply<v1::RestoreResponse> {
         let (api, mut messages) = self.open(request);
         let v1::RestoreRequest { dataset, replace, mut data } = messages.message().await?.unwrap_or_default();
-        let (name, folder) = (dataset.clone(), tempfile::tempdir()?);
-        api.blocking(move |access| access.dataset_if_any(&name)).await?;
-        let path = folder.path().join("the file");
-        let mut file = std::fs::File::create_new(&path)?;
+        let name = dataset.clone();
+        api.blocking(move |access| access.location(&name)).await?;
+        let mut spool = Spool::new().map_err(status)?;
         loop {
-            file.write_all(&data).map_err(|error| status(error.into()))?;
+            spool.append(&data).map_err(status)?;
             let Some(message) = messages.message().await? else { break };
             data = message.data;
         }
         let restored = api.blocking(move |access| {
-            let (hosted, _kept) = (access.dataset_or_new(&dataset)?, folder);
-            hosted.flush_log()?;
-            hosted.dataset.restore(&path, replace)?;
+            let backup = spool.finish()?;
+            let restored = access.dataset_or_new(&dataset).and_then(|hosted| {
+                hosted.flush_log()?;
+                hosted.dataset.restore(backup.clone(), replace)
+            });
+            match restored {
+                Err(Error::Damaged(_)) if replace => access.location(&dataset)?.restore_over_damage(&backup),
+                Err(Error::Damaged(cause)) => {
+                    Err(Error::Damaged(format!("{cause}; to restore over it, say to replace it")))
+                }
+                other => other,
+            }?;
+            let hosted = access.dataset(&dataset)?;
+            hosted.dataset.catch_up()?;
             Ok(v1::RestoreResponse { events: hosted.dataset.counts()?.events })
         });
         restored.await.map(Response::new)
@@ -69,8 +76,7 @@ impl AdminService for Api {
             let hosted = access.dataset(&r.dataset)?;
             hosted.flush_log()?;
             hosted.unpin(&r.items)?;
-            let [users, items, events] =
-                hosted.dataset.erase(r.users, r.items, registry::scrub)?.map(|count| count as u32);
+            let [users, items, events] = hosted.dataset.erase(r.users, r.items, SCRUB)?.map(|count| count as u32);
             Ok(v1::EraseResponse { users, items, events })
         })
         .await

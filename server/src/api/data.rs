@@ -68,7 +68,7 @@ impl DataService for Api {
         self.unary(request, |access, r| {
             let selectors: Vec<_> = r.selectors.into_iter().map(entities::selector).collect();
             Ok(v1::DeleteEventsResponse {
-                deleted: access.dataset(&r.dataset)?.dataset.delete_events(&selectors)? as u32,
+                deleted: access.dataset(&r.dataset)?.dataset.delete_events(selectors)? as u32,
             })
         })
         .await
@@ -82,7 +82,7 @@ impl DataService for Api {
                 None => EventSelector::default(),
             };
             Ok(v1::MergeGuestResponse {
-                events: access.dataset(&r.dataset)?.dataset.merge_events(&guest, r.user)? as u32,
+                events: access.dataset(&r.dataset)?.dataset.merge_events(guest, r.user)? as u32,
             })
         })
         .await

@@ -42,6 +42,7 @@ pub fn describe(snapshot: &Snapshot) -> v1::Schema {
         aggregates: declared.aggregates.clone(),
         repeat_rate: widen(schema.repeat_rate),
         timed: schema.timed,
+        attribute_history: declared.attribute_history.map_or_default(String::from),
     }
 }
 
@@ -52,6 +53,9 @@ pub fn update(declared: &mut Declared, resets: &[String], change: v1::Schema) ->
     declared.allow_seen = change.allow_seen.or(declared.allow_seen);
     if let Some(name) = wire::given(change.time_zone) {
         declared.time_zone = Zone::try_from(name).at("schema.time_zone")?;
+    }
+    if let Some(retention) = wire::given(change.attribute_history) {
+        declared.attribute_history = Some(retention.parse().at("schema.attribute_history")?);
     }
     change.fields.iter().try_for_each(|field| set_field(declared, field))?;
     for event_type in change.event_types {
@@ -131,6 +135,7 @@ fn reset(declared: &mut Declared, key: &str) -> Result<()> {
                 "value" => declared.value = None,
                 "group" => declared.group = None,
                 "allow_seen" => declared.allow_seen = None,
+                "attribute_history" => declared.attribute_history = None,
                 "time_zone" => declared.time_zone = Zone::default(),
                 _ => return Err(Error::invalid("reset", format!("{key:?} is not a part of the schema"))),
             }

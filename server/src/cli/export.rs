@@ -33,7 +33,11 @@ pub struct Export {
     history: bool,
 }
 
-/// The file appears only once it is whole and on the disk. Without a path, the pieces go to standard output.
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+/// A file appears only once it is whole and on the disk, with the permissions of the one that it replaces. A pipe or a
+/// device is written to. Without a path, the pieces go to standard output.
 pub(super) async fn save(
     path: Option<&Path>,
     pieces: impl Stream<Item = Result<Bytes, tonic::Status>>,
@@ -47,19 +51,23 @@ pub(super) async fn save(
     };
     let Some(path) = path.filter(|path| *path != Path::new("-")) else { return copy(&mut std::io::stdout()).await };
     let name = || path.display().to_string();
-    let folder =
-        std::path::absolute(path)?.parent().context("that is not a file's name").with_context(name)?.to_owned();
-    let mut file =
-        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path)).with_context(name)?;
-    if path.extension().is_some_and(|extension| extension == "gz") {
-        let mut packed = flate2::write::GzEncoder::new(&mut file, flate2::Compression::fast());
+    let mut write = async |file: &mut dyn Write| {
+        if path.extension().is_none_or(|extension| extension != "gz") {
+            return copy(file).await;
+        }
+        let mut packed = flate2::write::GzEncoder::new(file, flate2::Compression::fast());
         copy(&mut packed).await?;
-        packed.finish()?;
-    } else {
-        copy(&mut file).await?;
+        Ok(packed.try_finish()?)
+    };
+    if path.metadata().is_ok_and(|target| !target.is_file()) {
+        return write(&mut std::fs::File::options().write(true).open(path).with_context(name)?).await;
     }
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).with_context(name)
+    // A link may lead to a file that does not exist yet.
+    let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let target = std::iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last().unwrap_or_default();
+    let mut file = atomic_write_file::AtomicWriteFile::open(target).with_context(name)?;
+    write(&mut file).await?;
+    file.commit().with_context(name)
 }
 
 pub async fn export(

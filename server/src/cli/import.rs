@@ -183,6 +183,10 @@ fn summary(name: &str, table: Table, dry_run: bool, imported: &ImportResponse) -
     } else {
         format!("{stored} {table} stored, {duplicates} already there")
     };
+    let outcome = match imported.updated {
+        0 => outcome,
+        updated => format!("{outcome}, of which {updated} were updated from the file"),
+    };
     let rejected = if *rejected > 0 { format!(", {rejected} rejected") } else { String::new() };
     let mut text =
         format!("{}\n{name}: {rows} rows{rejected}; {outcome}.", output::table(["Column", "Read as"], columns));

@@ -15,6 +15,7 @@ Keys:
   group                              request, basket or session
   allow_seen                         true or false
   time_zone                          such as Europe/Paris
+  attribute_history                  how long replaced attribute values are kept, such as 90d
   special_date.NAME                  dates or ranges: special_date.fair=2026-05-01,2027-04-30..2027-05-02
   aggregate                          aggregate='item.mean_value[half_life=30d]:work*budget'; reset as aggregate.NAME";
 
@@ -55,6 +56,7 @@ fn set(schema: &mut v1::Schema, key: &str, value: &str) -> anyhow::Result<()> {
         ),
         ("allow_seen", "") => schema.allow_seen = Some(value.parse()?),
         ("time_zone", "") => schema.time_zone = value.into(),
+        ("attribute_history", "") => schema.attribute_history = value.into(),
         ("aggregate", "") => schema.aggregates.push(value.into()),
         ("special_date", name) => schema.special_dates.extend(words().map(|dates| {
             let (first, last) = dates.split_once("..").unwrap_or((dates, ""));
@@ -102,6 +104,8 @@ fn describe(schema: &v1::Schema) -> String {
             if schema.timed { schema.time_zone.clone() } else { "none: order stands in for time".into() },
         ],
     ];
+    let retention =
+        (!schema.attribute_history.is_empty()).then(|| ["attribute_history".into(), schema.attribute_history.clone()]);
     let fields = schema.fields.iter().map(|field| {
         let [scope, kind, role] =
             [field.scope().as_str_name(), field.kind().as_str_name(), field.role().as_str_name()].map(output::word);
@@ -116,7 +120,10 @@ fn describe(schema: &v1::Schema) -> String {
         .iter()
         .map(|date| [format!("special_date.{}", date.name), [&date.first, &date.last].iter().dedup().join("..")]);
     let aggregates = schema.aggregates.iter().map(|name| ["aggregate".into(), name.clone()]);
-    output::table(["Key", "Value"], general.into_iter().chain(types).chain(fields).chain(dates).chain(aggregates))
+    output::table(
+        ["Key", "Value"],
+        general.into_iter().chain(retention).chain(types).chain(fields).chain(dates).chain(aggregates),
+    )
 }
 
 pub async fn stats(client: &Client, json: bool) -> anyhow::Result<()> {

@@ -159,6 +159,11 @@ impl Access {
         self.host.find(self.allowed(name)?, true)?.ok_or(Error::Cancelled)
     }
 
+    /// Where a dataset is kept, whether or not it can be opened.
+    pub fn location(&self, name: &str) -> Result<kindred_feature_store::Location> {
+        Ok(self.host.storage.locate(self.allowed(name)?))
+    }
+
     /// Makes none, not even the default.
     pub fn dataset_if_any(&self, name: &str) -> Result<Option<Arc<Hosted>>> {
         self.host.find(self.allowed(name)?, false)

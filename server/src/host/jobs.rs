@@ -196,7 +196,7 @@ fn train(
     report.figures.insert("seconds".into(), started.elapsed().as_secs_f64());
     let card = Card { recipe, task: model.task(), report, events_end: snapshot.history.end() }.to_json()?;
     job.progress.check()?;
-    let new = NewModel { card, bytes: bytes?, serves, sequence: snapshot.sequence, scrub: registry::scrub };
+    let new = NewModel { card, bytes: bytes?, serves, revision: snapshot.revision(), scrub: super::SCRUB };
     let record = hosted.dataset.complete_job(record, new)?;
     if let Some(version) = record.version.filter(|_| lifetime == Lifetime::Server) {
         hosted.adopt(snapshot.epoch, &record.model, version, model)?;

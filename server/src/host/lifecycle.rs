@@ -68,7 +68,14 @@ impl Hosted {
         if !training.snapshot.serving.contains_key(name) {
             return Ok(true);
         }
-        let (card, served) = (Card::of(&self.model_record(name, 0)?)?, self.model(&training.snapshot, name, 0)?);
+        let served = match self.model(&training.snapshot, name, 0) {
+            Err(Error::Damaged(_)) => {
+                report.notes.push("The serving version is damaged. This one was promoted.".into());
+                return Ok(true);
+            }
+            other => other?,
+        };
+        let card = Card::of(&self.model_record(name, 0)?)?;
         let [old, new] =
             [&card.recipe, recipe].map(|recipe| move |view, progress| recipe.ready(view, &training.replies, progress));
         let (wins, reason) =
@@ -101,7 +108,9 @@ impl Host {
                 continue;
             }
             let newest = hosted.versions(name)?.into_iter().max().map_or(0, |version| version.0);
-            if Card::of(&hosted.model_record(name, newest)?)?.events_end < hosted.dataset.snapshot()?.history.end() {
+            let snapshot = hosted.dataset.snapshot()?;
+            let is_damaged = matches!(hosted.model(&snapshot, name, 0), Err(Error::Damaged(_)));
+            if is_damaged || Card::of(&hosted.model_record(name, newest)?)?.events_end < snapshot.history.end() {
                 if schedule.keep > 0 {
                     hosted.prune(name, schedule.keep as usize - 1)?;
                 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod documents;
+mod erasure;
 pub mod exposure;
 mod indexing;
 mod jobs;
@@ -17,6 +18,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use access::{Access, Grant, Keys};
 pub use documents::{Configuration, body};
+pub use erasure::SCRUB;
 pub use jobs::{Jobs, Order};
 use kindred_feature_store::filter::FilterCache;
 use kindred_feature_store::{Dataset, Error, Result, Storage};

@@ -12,7 +12,7 @@ use kindred_feature_store::{Error, Result, Snapshot};
 use kindred_models::{Model, Progress, StoredModel, Task, Training, evaluation, registry};
 use parking_lot::{Mutex, RwLock};
 
-use super::Hosted;
+use super::{Card, Hosted};
 
 /// A model, and what to call it in a reply.
 pub struct Served {
@@ -76,10 +76,17 @@ impl Hosted {
                 _ => Ok(served),
             };
         }
-        let all = snapshot.serving.keys().filter_map(|name| self.model(snapshot, name, 0).ok());
-        match all.filter(|served| served.model.task() == task).at_most_one() {
+        let all = snapshot.serving.keys().map(|name| (name, self.model(snapshot, name, 0)));
+        let suits = |(name, loaded): &(&String, Result<Arc<Served>>)| match loaded {
+            Ok(served) => served.model.task() == task,
+            // One that cannot be loaded is still there, and no other answers in its place.
+            Err(_) => {
+                !self.model_record(name, 0).and_then(|record| Card::of(&record)).is_ok_and(|card| card.task != task)
+            }
+        };
+        match all.filter(suits).at_most_one() {
             Ok(None) => self.baseline(snapshot, task),
-            Ok(Some(only)) if name.is_empty() => Ok(only),
+            Ok(Some((_, only))) if name.is_empty() => only,
             Err(_) if name.is_empty() => {
                 Err(Error::invalid("model", format!("name one of {}", snapshot.serving.keys().join(", "))))
             }

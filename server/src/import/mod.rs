@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use kindred_feature_store::records::{Edit, EntityRecord};
 use kindred_feature_store::schema::{Declared, Scope};
 use kindred_feature_store::{
-    Dataset, Error, EventBatch, EventRow, ImportPlan, Kind, Place, Record, Result, Side, Token, UntimedFile, Value,
+    Dataset, Error, EventBatch, EventRow, ImportPlan, Kind, Place, Record, Result, Side, Value,
 };
 use kindred_proto::v1::{ImportOptions, ImportResponse, ImportedColumn};
 
@@ -159,17 +159,14 @@ impl Import {
     }
 
     fn check_events(&self, name: &str, rejects: &mut Rejects) -> Result<ImportPlan> {
-        let (mut times, mut untimed, mut kinds) = (None, Vec::new(), foldhash::HashSet::default());
-        let read = |chunk: &Chunk| self.batch(chunk).map(|(batch, cells)| (batch, cells.rejects().collect()));
+        let mut plan = ImportPlan::new(name, self.further.iter().map(|further| further.name.clone()).collect());
+        let mut kinds = foldhash::HashSet::default();
+        let read =
+            |chunk: &Chunk| self.batch(chunk, &self.zone).map(|(batch, cells)| (batch, cells.rejects().collect()));
         self.sheet.map_chunks(read, |(batch, bad)| {
             rejects.add(bad)?;
             kinds.extend(batch.kinds.iter().cloned());
-            for row in batch.rows.iter().filter(|row| row.id.is_none()) {
-                if let Some(time) = row.time {
-                    times = Some(times.map_or((time, time), |(first, last)| (time.min(first), time.max(last))));
-                }
-            }
-            untimed.extend(untimed_rows(&batch));
+            plan.add(&batch);
             let limit = kindred_feature_store::limits::EVENT_TYPES;
             if kinds.len() > limit {
                 Err(Error::invalid(name, format!("has over {limit} event types")))
@@ -177,8 +174,7 @@ impl Import {
                 Ok(())
             }
         })?;
-        let untimed = (!untimed.is_empty()).then(|| UntimedFile { name: name.into(), rows: untimed });
-        Ok(ImportPlan { times, untimed })
+        Ok(plan)
     }
 
     fn store_events(
@@ -189,10 +185,15 @@ impl Import {
         report: &mut impl FnMut(&ImportResponse) -> Result<()>,
     ) -> Result<()> {
         let mut import = dataset.import_events(plan)?;
+        let former_zones = import.former_zones();
         self.sheet.map_chunks(
-            |chunk| Ok(self.batch(chunk)?.0),
-            |batch| {
-                let recorded = import.add(batch)?;
+            |chunk| {
+                let read = |zone| self.batch(chunk, zone).map(|(batch, _)| batch);
+                Ok((read(&self.zone)?, former_zones.iter().map(read).collect::<Result<_>>()?))
+            },
+            |(batch, former)| {
+                let recorded = import.add(batch, former)?;
+                progress.updated += recorded.updated as u64;
                 progress.stored += recorded.stored as u64;
                 progress.duplicates += recorded.duplicates as u64;
                 progress.conflicts += recorded.conflicts.len() as u64;
@@ -204,8 +205,8 @@ impl Import {
     }
 
     /// The good rows, and the cells that know the bad ones.
-    fn batch<'a>(&'a self, chunk: &'a Chunk) -> Result<(EventBatch, Cells<'a>)> {
-        let (cells, layout) = (self.cells(chunk), &self.sheet.layout);
+    fn batch<'a>(&'a self, chunk: &'a Chunk, zone: &'a TimeZone) -> Result<(EventBatch, Cells<'a>)> {
+        let (cells, layout) = (Cells::new(&self.sheet, chunk, zone), &self.sheet.layout);
         let [ids, kinds, users, items, groups] =
             [Field::Id, Field::Type, Field::User, Field::Item, Field::Group].map(|f| cells.ids(f));
         let (ids, kinds, users, items, groups) = (ids?, kinds?, users?, items?, groups?);
@@ -285,19 +286,4 @@ impl Import {
             },
         )
     }
-}
-
-/// A hash of each row that has neither id nor time. It reads the values, so saving the file another way keeps it.
-fn untimed_rows(batch: &EventBatch) -> impl Iterator<Item = u64> + '_ {
-    let contexts = std::cell::LazyCell::new(|| {
-        let field = |(name, value): (&String, &Value)| Token::of(&format!("{name}={value}"));
-        batch.contexts.iter().map(|record| record.iter().map(field).fold(Token(0), Token::with)).collect_vec()
-    });
-    batch.rows.iter().filter(|row| row.id.is_none() && row.time.is_none()).map(move |row| {
-        let ids =
-            [(row.kind, &batch.kinds), (row.user, &batch.users), (row.item, &batch.items), (row.group, &batch.groups)];
-        let ids = ids.map(|(code, names)| code.map(|code| Token::of(&names[code as usize])));
-        let rest = [row.context.map(|code| contexts[code as usize]), row.value.map(|value| Token(value.to_bits()))];
-        ids.into_iter().chain(rest).fold(Token(0), |hash, part| hash.with(part.unwrap_or(Token(u64::MAX)))).0
-    })
 }

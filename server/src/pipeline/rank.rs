@@ -44,7 +44,9 @@ pub(super) fn rank(request: RankRequest, target: &Target) -> Result<(RankRespons
     let reasons = offered.iter().map(|one| match one.item {
         _ if !ids.insert(one.id.as_str()) => Some(Exclusion::Duplicate),
         _ if requested.contains(&one.id) => Some(Exclusion::Requested),
-        Some(item) if !snapshot.items.exists(item) || snapshot.items.is_hidden(item) => Some(Exclusion::Deleted),
+        Some(item) if !snapshot.items.exists(item) || snapshot.items.is_hidden(item, snapshot.now()) => {
+            Some(Exclusion::Deleted)
+        }
         Some(item) if unseen.as_ref().is_some_and(|unseen| !unseen.contains(item)) => Some(Exclusion::Seen),
         _ => filter.as_ref().filter(|filter| !filter.passes(&one.id, &one.candidate())).map(|_| Exclusion::Filter),
     });

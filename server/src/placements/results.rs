@@ -87,7 +87,7 @@ pub fn results(hosted: &Hosted, experiment: &Experiment) -> Result<GetExperiment
     let amounts = snapshot.declared.spelling(Scope::Event, "revenue").map(|name| snapshot.contexts.get(name));
     let revenue = |event: &Event| {
         amounts
-            .map_or(event.value.into(), |column| column.at(event.row(Scope::Event), Time::MAX).number().unwrap_or(0.0))
+            .map_or(event.value, |column| column.at(event.row(Scope::Event), Time::MAX).number().unwrap_or(0.0))
     };
 
     let names = std::iter::once(&experiment.placement).chain(&experiment.challengers).collect_vec();

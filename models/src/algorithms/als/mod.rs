@@ -11,7 +11,7 @@ mod given;
 use std::borrow::Cow;
 
 pub use given::GivenFactors;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::least_squares::{Observation, Shared, System, movement, solve};
-use crate::maths::{Dense, Sparse, check_memory, eigen};
+use crate::maths::{Dense, Sparse, check_memory, clear, eigen};
 use crate::scorers::{Embedder, FactorScorer, Factors};
 use crate::{Capabilities, Report, Serving, Training};
 
@@ -240,8 +240,10 @@ impl Algorithm for Als {
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
         fitted.factors.forget(erased);
-        if let Problem::Explicit { fixed, .. } = &mut fitted.problem {
+        fitted.trained.forget(erased);
+        if let Problem::Explicit { fixed, offsets, .. } = &mut fitted.problem {
             fixed.clear(&erased.items);
+            clear(offsets, &erased.items);
         }
         Ok(())
     }

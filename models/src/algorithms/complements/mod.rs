@@ -7,6 +7,7 @@ mod bundles;
 mod rules;
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Index, ItemIx, Query, Result, Snapshot, Token};
 use rayon::prelude::*;
@@ -175,6 +176,18 @@ impl Algorithm for Complements {
             report.figure(name, count as f64);
         }
         Ok(Fitted { sequences, rules, attribute, categories, category_rules, leaders, bundles })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        let remaining = erased.remaining_categories(Scope::Item, &fitted.attribute);
+        let categories = Erased::blank_tokens(&mut fitted.categories, &remaining);
+        fitted.rules.clear(&erased.items, &erased.items);
+        fitted.category_rules.clear(&categories, &categories);
+        fitted.leaders.clear(&categories, &erased.items);
+        fitted
+            .bundles
+            .retain(|bundle| bundle.items.iter().all(|item| erased.items.binary_search(&item.get()).is_err()));
+        Ok(())
     }
 
     fn serve(fitted: Fitted) -> Result<Serving> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use describer::{Describer, Description, Weighting};
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Candidate, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::algorithm::{Algorithm, Ladders, check_range};
 use crate::interactions::{Cell, Signal};
 use crate::maths::simd::{dot_product, normalise};
-use crate::maths::{Dense, Entry, Sparse, check_memory};
+use crate::maths::{Dense, Entry, Sparse, check_memory, clear};
 use crate::scorers::{Following, Overlay, best_of};
 use crate::{Capabilities, Opinion, Report, Scorer, Serving, Training, attributes};
 
@@ -99,7 +99,8 @@ impl Algorithm for Content {
     }
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
-        fitted.terms.clear(&erased.items, &[]);
+        fitted.terms.clear(&erased.items, &fitted.describer.vocabulary.forget(erased));
+        clear(&mut fitted.marks, &erased.items);
         fitted.vectors.clear(&erased.items);
         Ok(())
     }

@@ -36,6 +36,10 @@ fn share_out(counts: &Sparse, first: usize, block: &mut [f32], other: &Dense) {
 }
 
 impl Lda {
+    pub fn forget(&mut self, words: &[usize]) {
+        self.words.clear(words);
+    }
+
     pub fn fit(documents: &Sparse, topics: usize, seed: u64, progress: &Progress) -> Result<Self> {
         let occurrences = documents.transpose();
         let mut model = Self { words: Dense::random(documents.columns(), topics, (0.01, 1.0), seed) };

@@ -9,7 +9,7 @@ mod lda;
 use std::borrow::Cow;
 
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Candidate, Error, Index, ItemIx, Query, Result, Snapshot};
 use lda::Lda;
 use rayon::prelude::*;
@@ -152,6 +152,8 @@ impl Algorithm for Ctr {
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
         fitted.factors.forget(erased);
+        fitted.trained.forget(erased);
+        fitted.lda.forget(&fitted.vocabulary.forget(erased));
         Ok(())
     }
 

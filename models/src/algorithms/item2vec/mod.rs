@@ -9,7 +9,7 @@ mod skip_gram;
 use std::borrow::Cow;
 
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use schemars::JsonSchema;

@@ -13,8 +13,8 @@ mod values;
 
 use crate::vocabulary::{Vocabulary, attribute_of};
 use examples::{Examples, Uses};
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::Fact;
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::schema::{FieldSchema, Scope};
 use kindred_feature_store::{Candidate, Duration, Query, Result, Snapshot, Value};
 use ranking::Ranking;
@@ -114,6 +114,15 @@ impl Encoder {
         interact: bool,
     ) -> Self {
         Self { request_vocabulary, item_vocabulary, request_features, item_features, interact }
+    }
+
+    /// Returns the positions of the features that went, among those of items and then those of requests.
+    fn forget(&mut self, erased: &Erased) -> Vec<usize> {
+        let (of_items, of_requests) = (self.item_vocabulary.forget(erased), self.request_vocabulary.forget(erased));
+        self.item_features.clear(&of_items);
+        self.request_features.clear(&of_requests);
+        let first = self.item_vocabulary.names.len();
+        of_items.into_iter().chain(of_requests.into_iter().map(|position| first + position)).collect()
     }
 
     fn request(&self, snapshot: &Snapshot, query: &Query) -> Vec<Entry> {

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::Fact;
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, Query, Result, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,8 @@ use super::examples::Examples;
 use super::table::{Parts, composed};
 use super::trainer::Tables;
 use crate::interactions::Signal;
-use crate::maths::Dense;
 use crate::maths::simd::dot_product;
+use crate::maths::{Dense, clear};
 use crate::scorers::{Embedder, Factors};
 
 /// An item's vector ends in its bias, and a request's in a one.
@@ -166,6 +166,9 @@ impl Embedder for Ranking {
 impl Ranking {
     pub(super) fn forget(&mut self, erased: &Erased) {
         self.factors.forget(erased);
+        let features = self.encoder.forget(erased);
+        clear(&mut self.feature_names, &features);
+        self.feature_vectors.clear(&features);
         self.ids.iter_mut().for_each(|ids| ids.clear(&erased.items));
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{Fact, Lens};
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Index, Query, Result, Snapshot, widen};
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +149,7 @@ impl Values {
     pub(super) fn forget(&mut self, erased: &Erased) {
         let [users, items] = [(&erased.users, self.users), (&erased.items, self.items.extras.len().saturating_sub(1))]
             .map(|(indices, known)| &indices[..indices.partition_point(|index| *index < known)]);
+        self.encoder.forget(erased);
         self.owners.clear(users);
         self.items.clear(items);
     }

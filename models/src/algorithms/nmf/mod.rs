@@ -10,7 +10,7 @@ pub(super) mod solver;
 use std::borrow::Cow;
 
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::schema::Scope;
 use kindred_feature_store::{Error, Index, ItemIx, Query, Result, Snapshot};
 use rayon::prelude::*;
@@ -332,6 +332,7 @@ impl Algorithm for Nmf {
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
         fitted.factors.forget(erased);
+        fitted.trained.forget(erased);
         Ok(())
     }
 

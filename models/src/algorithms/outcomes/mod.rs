@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use estimator::Estimator;
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{Direct, Entity, Fact, FeatureSet, LiveTallies, Plan, Span, Statistic, Survey};
 use kindred_feature_store::{
     Candidate, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time, TopK, TypeIx,
@@ -173,7 +174,7 @@ impl Algorithm for Outcomes {
                     .facts
                     .iter()
                     .rfind(|fact| fact.event.item == Some(*item) && fact.event.kind == Some(kind))
-                    .map(|fact| fact.event.value)
+                    .map(|fact| fact.event.value as f32)
             };
             let happened = rows.iter().map(|(row, item, showing)| (*row, event(item, showing, kind))).collect_vec();
             if happened.iter().all(|(_, value)| value.is_none()) {
@@ -210,6 +211,11 @@ impl Algorithm for Outcomes {
         report.figure("rows", rows.len() as f64);
         report.notes.push(format!("Its outcomes are {}.", names(&outcomes).join(", ")));
         Ok(Fitted { features: plan.set.clone(), outcomes, candidates: self.candidates })
+    }
+
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.features.forget(erased);
+        Ok(())
     }
 
     fn serve(Fitted { features, outcomes, candidates }: Fitted) -> Result<Serving> {

@@ -1,14 +1,15 @@
 //! What everyone's baskets say about items, and the features that this and a user's habits give.
 
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::{Erased, Record};
 use kindred_feature_store::{Index, Token, UserIx};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::habits::{Basket, Habit, habits};
 use crate::maths::neighbours::{Similarity, Space};
-use crate::maths::{Entry, Sparse};
+use crate::maths::{Entry, Sparse, clear};
+use crate::sequences::Sequences;
 
 /// The most households that are compared, the most recently active, and the items that stand for each.
 const HOUSEHOLDS: usize = 20_000;
@@ -135,12 +136,16 @@ impl Market {
         Self { gap, items: (0..items).map(figures).collect(), households, staples, space, settings, by_setting }
     }
 
-    pub fn forget(&mut self, erased: &Erased) {
+    pub fn forget(&mut self, erased: &Erased, sequences: &Sequences) {
         let is_erased =
             |user: &Option<UserIx>| user.is_some_and(|user| erased.users.binary_search(&user.get()).is_ok());
         let households = self.households.iter().positions(is_erased).collect_vec();
-        self.staples.clear(&households, &[]);
+        self.staples.clear(&households, &erased.items);
         self.space.forget(&households);
+        clear(&mut self.items, &erased.items);
+        let setting = |context: Record| sequences.setting(|name| context.get(name));
+        let remaining = erased.remaining_contexts().filter_map(setting).collect();
+        self.by_setting.clear(&Erased::blank_tokens(&mut self.settings, &remaining), &erased.items);
     }
 
     /// For each habit, the item's mean frequency in the most similar other households.

@@ -10,8 +10,8 @@ mod seasons;
 
 use habits::{Basket, Habit, baskets, day, habits};
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::Feature;
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot, Time, UserIx};
 use market::{FEATURES, Market};
 use rand::RngExt;
@@ -185,7 +185,7 @@ impl Algorithm for Repeat {
     }
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
-        fitted.market.forget(erased);
+        fitted.market.forget(erased, &fitted.sequences);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod returns;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Index, Query, Result, Snapshot};
 use rayon::prelude::*;
 use returns::{Returns, Seen, latest_first};
@@ -152,7 +152,7 @@ impl Algorithm for SessionKnn {
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
         let is_erased = |owner: &u32| erased.users.binary_search(&(*owner as usize)).is_ok();
         let sessions = fitted.owners.iter().positions(is_erased).collect_vec();
-        fitted.sessions.clear(&sessions, &[]);
+        fitted.sessions.clear(&sessions, &erased.items);
         fitted.holders.clear(&erased.items, &sessions);
         Ok(())
     }

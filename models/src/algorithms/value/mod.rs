@@ -13,9 +13,10 @@ mod stage;
 use std::sync::Arc;
 
 use crate::scale::Scale;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{FeatureSet, LiveTallies, Plan};
 use kindred_feature_store::schema::ValueMeaning;
-use kindred_feature_store::{Candidate, Duration, Query, Result, Snapshot, widen};
+use kindred_feature_store::{Candidate, Duration, EventIx, Index, Query, Result, Snapshot, widen};
 use rows::{Replayed, Subject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -110,6 +111,11 @@ impl Algorithm for Value {
         Ok(Fitted { features: plan.set.clone(), subject: *subject, scale: *scale, known, new, bounds })
     }
 
+    fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.features.forget(erased);
+        Ok(())
+    }
+
     fn serve(fitted: Fitted) -> Result<Serving> {
         Ok(Serving::Predictor(Box::new(Pricing {
             features: LiveTallies::new(Plan::new(fitted.features.clone())),
@@ -122,6 +128,9 @@ impl Algorithm for Value {
     }
 }
 
+/// How far back the digits of a repeated value are looked for.
+const SEARCHED_EVENTS: usize = 500;
+
 struct Pricing {
     features: LiveTallies,
     fitted: Fitted,
@@ -133,6 +142,21 @@ impl Pricing {
         let row = self.features.read(snapshot, query, |reader| reader.rows(&[*item]))?;
         let is_known = self.fitted.subject.has_past(self.features.plan(), &row);
         Ok((row, self.fitted.known.as_ref().filter(|_| is_known).unwrap_or(&self.fitted.new), is_known))
+    }
+
+    /// Features have seven digits. This finds the stored value, with all of its digits, that a prediction repeats.
+    fn restated(&self, snapshot: &Snapshot, query: &Query, item: &Candidate<'_>, value: f64) -> Result<Option<f64>> {
+        let (set, history) = (&self.fitted.features, &snapshot.history);
+        let (lens, Some(target)) = (set.lens(snapshot)?, &set.selection.target) else { return Ok(None) };
+        let of_user = snapshot.own_events(query).take(SEARCHED_EVENTS);
+        let of_item = item.with_history().into_iter().flat_map(|item| history.of_item(item)).take(SEARCHED_EVENTS);
+        let of_anyone = (0..history.end()).rev().map(EventIx::new).take(SEARCHED_EVENTS);
+        let mut stored = of_user
+            .chain(of_item)
+            .chain(of_anyone)
+            .filter_map(|index| lens.fact(index))
+            .map(|fact| lens.measure(&fact, target));
+        Ok(stored.find(|stored| *stored as f32 == value as f32 && self.fitted.bounds.apply(*stored) == *stored))
     }
 
     /// The request's bounds apply last, so they win over the model's.
@@ -150,7 +174,11 @@ impl Predictor for Pricing {
         bounds: Bounds,
     ) -> Result<Estimate> {
         let (row, stage, known) = self.read(snapshot, query, item)?;
-        let [low, value, high] = stage.predict(self.features.plan(), &row)?.map(|scaled| self.finish(scaled, bounds));
+        let [low, value, high] =
+            stage.predict(self.features.plan(), &row)?.map(|scaled| self.finish(scaled, Bounds::default()));
+        let exact = if row.contains(&(value as f32)) { self.restated(snapshot, query, item, value)? } else { None };
+        let [low, value, high] =
+            [low, value, high].map(|own| bounds.apply(exact.filter(|_| own == value).unwrap_or(own)));
         Ok(Estimate { value, low, high, known })
     }
 

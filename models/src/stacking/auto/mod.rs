@@ -4,7 +4,7 @@ mod audition;
 
 use audition::Audition;
 use itertools::Itertools;
-use kindred_feature_store::records::Erased;
+use kindred_feature_store::Erased;
 use kindred_feature_store::{Duration, Result, Token};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -14,8 +14,8 @@ mod stack;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use kindred_feature_store::Erased;
 use kindred_feature_store::features::{Feature, FeatureSet, LiveTallies, Plan, Statistic};
-use kindred_feature_store::records::Erased;
 use kindred_feature_store::{Candidate, Duration, ItemSet, Query, Result, Scored, Snapshot, TopK};
 use rows::Replayed;
 use schemars::JsonSchema;
@@ -121,6 +121,7 @@ impl Algorithm for Ranker {
     }
 
     fn forget(fitted: &mut Fitted, erased: &Erased) -> Result<()> {
+        fitted.features.forget(erased);
         fitted.sources.iter_mut().try_for_each(|source| sources::find(&source.algorithm)?.forget(source, erased))
     }
 
