@@ -52,14 +52,14 @@ fn attribute_history_is_kept_whole_until_a_retention_is_set_and_then_stays_bound
         server.call("GetItem", json!({"id": "i3", "asOf": ago(days)}))["item"]["attributes"]["stock"].clone()
     };
     (200..300).rev().for_each(restock);
-    assert_eq!((rows(), stock(250)), (100, json!(251.0)));
+    assert_eq!((rows(), stock(250)), (100, json!(250.0)));
 
     assert!(kindred.run(&["schema", "--set", "attribute_history=30d"]).contains("30d"));
     eventually(|| stock(250) == 299.0);
     assert_eq!((rows(), stock(0)), (2, json!(200.0)));
     (0..200).rev().for_each(restock);
     assert!((31..45).contains(&rows()), "{}", rows());
-    assert_eq!([stock(20), stock(0)], [21.0, 1.0]);
+    assert_eq!([stock(20), stock(0)], [20.0, 0.0]);
 }
 
 #[test]

@@ -206,3 +206,23 @@ fn urls_mean_what_they_mean_to_psql() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs scripts/with_postgres.sh"]
+fn the_manuals_queries_work_and_a_backup_replaces_a_damaged_schema() {
+    let (database, kindred) = (Database::new(), Kindred::on_sqlite());
+    database.control("start");
+    let store = ["--store", &database.url()];
+    kindred.import("events", "user,item,type,value,work\nann,bob,rated,4,logo\n");
+    kindred.run(&["backup", "good"]);
+    kindred.run(&[&["restore", "good"], &store[..]].concat());
+    database.shell(&format!("${{PG}}psql -q {} -c 'DROP TABLE kindred_default.changes'", database.url()));
+    assert!(kindred.refusal(&[&["stats"], &store[..]].concat()).contains("damaged"));
+    kindred.run(&[&["restore", "good", "--replace"], &store[..]].concat());
+
+    let page = std::fs::read_to_string(crate::harness::checkout().join("docs/storage.md")).unwrap();
+    let query = |engine: &str| page.split(&format!("-- {engine}\n")).nth(1).unwrap().lines().next().unwrap();
+    assert_eq!(kindred.database().query_row(query("SQLite"), [], |row| row.get(1)), Ok("logo".to_owned()));
+    let answer = Command::new("psql").args([&database.url(), "-Atc", query("PostgreSQL")]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&answer.stdout), "bob|logo|4\n");
+}

@@ -8,7 +8,9 @@ use crate::harness::{Kindred, parse_csv, sorted};
 fn import(kindred: &Kindred, name: &str, content: &str) -> [u64; 3] {
     kindred.write(name, content);
     let reply = kindred.json(&["import", "events", name]);
-    ["stored", "duplicates", "updated"].map(|count| reply[count].as_u64().unwrap())
+    let [stored, duplicates, conflicts, updated] =
+        ["stored", "duplicates", "conflicts", "updated"].map(|count| reply[count].as_u64().unwrap());
+    [stored, duplicates + conflicts, updated]
 }
 
 /// Some columns of each event, in order of arrival.

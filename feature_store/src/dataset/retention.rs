@@ -45,14 +45,20 @@ fn rebuild<I: Index>(side: Side, entities: &Entities<I>, cutoff: Time, now: Time
         };
         push(Edit::Patch, None, now, changes.remove(&Time::MIN).unwrap_or_default());
         // The earliest date is when the entity was made, so the changes before it stay undated, and hold from their arrival.
+        let mut clearings = Vec::new();
         if let Some(created) = entities.created(index) {
             changes.entry(created).or_default();
-            changes
-                .split_off(&created)
-                .into_iter()
-                .for_each(|(time, values)| push(Edit::Patch, Some(time), now, values));
+            for (time, mut values) in changes.split_off(&created) {
+                // Clearing an attribute that has no value yet does nothing, so those changes come last.
+                let cleared: Record = values.extract_if(.., |_, value| value.is_missing()).collect();
+                clearings.extend((!cleared.is_empty()).then_some((time, cleared)));
+                if !values.is_empty() || time == created {
+                    push(Edit::Patch, Some(time), now, values);
+                }
+            }
         }
         changes.into_iter().for_each(|(time, values)| push(Edit::Patch, None, time, values));
+        clearings.into_iter().for_each(|(time, values)| push(Edit::Patch, Some(time), now, values));
         if !entities.exists(index) {
             push(Edit::Delete, None, now, Record::new());
         }

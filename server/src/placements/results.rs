@@ -86,8 +86,7 @@ pub fn results(hosted: &Hosted, experiment: &Experiment) -> Result<GetExperiment
     let echoes = snapshot.echoes().filter(|(_, event)| is_positive(event)).into_group_map();
     let amounts = snapshot.declared.spelling(Scope::Event, "revenue").map(|name| snapshot.contexts.get(name));
     let revenue = |event: &Event| {
-        amounts
-            .map_or(event.value, |column| column.at(event.row(Scope::Event), Time::MAX).number().unwrap_or(0.0))
+        amounts.map_or(event.value, |column| column.at(event.row(Scope::Event), Time::MAX).number().unwrap_or(0.0))
     };
 
     let names = std::iter::once(&experiment.placement).chain(&experiment.challengers).collect_vec();
