@@ -91,7 +91,7 @@ impl Follower {
             return Ok(old);
         }
         let changes = store.changes_since(old.revision())?;
-        let is_rewritten = old.sequence > 0 && changes.rewrite_the_past();
+        let is_rewritten = changes.rewrite_the_past();
         let may_have_deletions = had_history && !is_rewritten && changes.has(Change::EventsDeleted);
         let deleted = if may_have_deletions { store.events_deleted_since(old.sequence)? } else { Vec::new() };
         let mut new =
@@ -99,7 +99,8 @@ impl Follower {
         if new.sequence == 0 || changes.has(Change::Schema) {
             new.declared = Arc::new(store.declared()?);
         }
-        if new.declared.rereads(&old.declared) || changes.has(Change::AttributesExpired) {
+        let is_reread = changes.has(Change::Schema) && new.declared.rereads(&old.declared);
+        if is_reread || changes.has(Change::AttributesExpired) {
             let Snapshot { declared, history, waiting_refunds, .. } = new;
             new = Snapshot { declared, history, waiting_refunds, ..Snapshot::default() };
         }

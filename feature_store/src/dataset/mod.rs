@@ -83,7 +83,7 @@ impl Dataset {
         loop {
             let snapshot = self.follower.refresh(with_history)?;
             let attempt = |store: &Store| {
-                let is_outdated = snapshot.sequence > 0 && store.changes_since(snapshot.revision())?.rewrite_the_past();
+                let is_outdated = store.changes_since(snapshot.revision())?.rewrite_the_past();
                 (!is_outdated).then(|| work(store, &snapshot)).transpose()
             };
             if let Some(value) = self.read(|store| store.read(|| attempt(store)))? {

@@ -62,9 +62,13 @@ impl Store {
     }
 
     /// The kinds of change that follow a revision. If the dataset no longer comes from it, that counts as a restore.
+    /// Nothing has been read at the first revision, so none are given for it.
     pub fn changes_since(&self, revision: Revision) -> Result<Changes> {
+        if revision.sequence == 0 {
+            return Ok(Changes(Vec::new()));
+        }
         let sql = "SELECT DISTINCT kind FROM changes WHERE seq > ?1
-                   UNION SELECT 'restored' WHERE ?1 > 0 AND NOT EXISTS (SELECT 1 FROM changes WHERE seq = ?1 AND stamp = ?2)";
+                   UNION SELECT 'restored' WHERE NOT EXISTS (SELECT 1 FROM changes WHERE seq = ?1 AND stamp = ?2)";
         self.select(sql, params![revision.sequence as i64, revision.stamp], |row| row.parsed(0, str::parse))
             .map(Changes)
     }
