@@ -85,6 +85,11 @@ impl ItemSet {
         self.0.difference_with(&other.0);
     }
 
+    /// How many items both have.
+    pub fn common(&self, other: &Self) -> usize {
+        self.0.intersection_count(&other.0)
+    }
+
     pub fn len(&self) -> usize {
         self.0.count_ones(..)
     }

@@ -128,6 +128,8 @@ impl JobRecord {
 pub enum DocumentKind {
     Placement,
     Experiment,
+    /// The sums of an experiment's replies that have left the log.
+    ExperimentCounts,
     Schedule,
     Key,
 }
@@ -178,6 +180,7 @@ impl Shown {
 
 #[derive(Debug, Clone, Default)]
 pub struct ReplySelector {
+    /// Selects its expired replies too, which wait to be archived.
     pub experiment: Option<String>,
     pub other_than_writer: Option<u32>,
 }

@@ -31,6 +31,8 @@ pub(crate) enum Cell {
     Quantity,
     /// The latest value. Events without one are left out.
     Rating,
+    /// The number of events of positive weight.
+    Count,
 }
 
 /// How events become cells, in training and in serving alike.
@@ -104,6 +106,7 @@ impl Signal {
         let value = Some(fact.event.value as f32).filter(|value| !value.is_nan());
         match (self.cell, self.schema.value, value) {
             (Cell::Rating, ..) => value,
+            (Cell::Count, ..) => (fact.weight > 0.0).then_some(1.0),
             _ if fact.weight == 0.0 => None,
             _ if fact.weight < 0.0 => Some(fact.weight),
             (Cell::Weight | Cell::Preference, Some(ValueMeaning::Rating), Some(_)) => {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Kindred, Server};
+use crate::harness::{Kindred, Server, eventually};
 
 /// `count` more events, in which each of 60 users keeps to one of three kinds of item.
 fn record(server: &Server, first: usize, count: usize) {
@@ -62,4 +62,41 @@ fn a_schedule_trains_again_when_there_are_new_events() {
             .to_string()
             .contains("serving version")
     );
+}
+
+#[test]
+fn imported_factors_are_never_passed_off_as_a_fresh_als() {
+    let kindred = Kindred::on_sqlite();
+    let server = kindred.serve();
+    record(&server, 0, 2_000);
+    for name in ["m", "other"] {
+        server.train(name, json!({"algorithm": "knn"}));
+        server.call("SetSchedule", json!({"schedule": {"model": name, "every": "1s"}}));
+    }
+    kindred.write("users.csv", "id,a,b\nu0,1,0\n");
+    kindred.write("items.csv", "id,a,b\ni1,2,0\ni2,1,0\n");
+    kindred.run(&["import-factors", "m", "--users", "users.csv", "--items", "items.csv", "--server", &server.address]);
+    record(&server, 2_000, 10);
+    eventually(|| server.try_call("GetModel", json!({"model": "other", "version": 2})).is_ok());
+    let jobs = server.call("ListJobs", json!({}))["jobs"].clone();
+    assert_eq!(jobs.as_array().unwrap().iter().filter(|job| job["model"] == "m").count(), 2, "{jobs}");
+    drop(server);
+
+    kindred.write("queries.csv", "query,user\nq,u0\n");
+    kindred.write("truth.csv", "query,item\nq,i1\n");
+    let given = "evaluate --model m --queries queries.csv --truth truth.csv";
+    let words = |line: &'static str| line.split(' ').collect::<Vec<_>>();
+    // Cards that the first release stored lack the flag.
+    let unflag =
+        r#"UPDATE models SET card = replace(card, ',"is_imported":true', '') WHERE card LIKE '%"is_imported":true%'"#;
+    for flagged in [1, 0] {
+        for line in ["evaluate --model m", "evaluate --algorithm knn --against m", "schedule m --every 1d"] {
+            assert!(kindred.refusal(&words(line)).contains("were imported"), "{line}");
+        }
+        assert!(kindred.refusal(&[&words(given)[..], &["--robustness"]].concat()).contains("were imported"));
+        assert_eq!(kindred.json(&words(given))["metrics"]["ndcg"], 1.0);
+        assert_eq!(kindred.database().execute(unflag, []).unwrap(), flagged);
+    }
+    let challenged = kindred.run(&words("train m --algorithm knn --promote if-not-worse"));
+    assert!(challenged.contains("were imported") && challenged.contains("not promoted"), "{challenged}");
 }

@@ -10,6 +10,7 @@ mod cluster;
 mod durability;
 mod erasure;
 mod evaluation;
+mod experiments;
 mod features;
 mod files;
 mod filters;

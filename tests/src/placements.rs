@@ -61,6 +61,59 @@ fn boosts_pins_caps_and_diversity_shape_a_list() {
 }
 
 #[test]
+fn a_pinned_item_waits_for_its_page() {
+    let (_kindred, server) = shop();
+    let pins = json!([{"item": "i0", "position": 15}]);
+    for exploration in [json!(null), json!({"share": 1, "enough": 1_000})] {
+        set(
+            &server,
+            json!({"k": 10, "filter": "kind = 'b' OR id = 'i0'", "policy": {"pins": pins, "exploration": exploration}}),
+        );
+        let first = server.call("Recommend", json!({"placement": "home"}));
+        let second = numbers(&server, json!({"page_token": first["nextPageToken"]}));
+        assert!(ids(&first["items"]).len() == 10 && !ids(&first["items"]).contains(&"i0".into()), "{first}");
+        assert_eq!((second.len(), second[4]), (10, 0));
+    }
+    // With too few items to reach its place, it is the last of them.
+    assert_eq!(numbers(&server, json!({"filter": "id IN ('i0', 'i60')"})), [60, 0]);
+    set(&server, json!({"k": 10, "policy": {"pins": pins, "caps": [{"attribute": "kind", "most": 1}]}}));
+    assert_eq!(numbers(&server, json!({})), [1, 60, 90]);
+}
+
+#[test]
+fn exploration_gives_true_propensities_under_filters_and_caps_and_sees_new_items_at_once() {
+    // Large enough that the index of new items is kept between requests. Shelf 0 is small, and so is vendor 0.
+    const ITEMS: usize = 20_000;
+    let kindred = Kindred::new();
+    let shelf = |n: usize| usize::from(n >= 100);
+    let vendor = |n: usize| if n % 1_000 < 3 { 0 } else { 1 + n % 4 };
+    let item = |n: usize| format!("i{n},s{},v{},{n}\n", shelf(n), vendor(n));
+    kindred.import("items", format!("id,shelf,vendor,rank\n{}", (0..ITEMS).map(item).collect::<String>()));
+    let server = kindred.serve();
+    let policy =
+        json!({"caps": [{"attribute": "vendor", "most": 1}], "exploration": {"share": 1, "category": "shelf"}});
+    server.call("SetPlacement", json!({"placement": {"name": "home", "k": 4, "policy": policy}}));
+    let list = |filter: &str| server.call("Recommend", json!({"placement": "home", "filter": filter}))["items"].clone();
+    for range in [0..ITEMS, 0..12, 90..110, 995..1_005, 5_000..ITEMS].into_iter().cycle().take(50) {
+        let items = list(&format!("rank >= {} AND rank < {}", range.start, range.end));
+        let mut open: Vec<_> = range.collect();
+        assert_eq!(ids(&items).len(), 4);
+        for (id, item) in ids(&items).iter().zip(items.as_array().unwrap()) {
+            let chosen: usize = id[1..].parse().unwrap();
+            let rivals = open.iter().filter(|other| shelf(**other) == shelf(chosen)).count();
+            assert!(open.contains(&chosen), "{items}");
+            assert!((item["propensity"].as_f64().unwrap() * rivals as f64 - 1.0).abs() < 1e-4, "{rivals}: {items}");
+            open.retain(|other| vendor(*other) != vendor(chosen));
+        }
+    }
+    let put = |shelf: &str| json!({"items": [{"id": "late", "attributes": {"shelf": shelf, "vendor": "v1"}}]});
+    for (shelf, propensity) in [("s1", 0.5), ("s0", 1.0), ("s1", 0.5)] {
+        server.call("UpsertItems", put(shelf));
+        assert_eq!(list("id IN ('i104', 'late')")[0]["propensity"], propensity);
+    }
+}
+
+#[test]
 fn a_list_has_as_many_distinct_items_as_are_eligible_under_any_policy() {
     let (_kindred, server) = shop();
     let policy = json!({

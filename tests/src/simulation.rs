@@ -144,14 +144,14 @@ async fn the_better_arm_wins_and_sooner_with_interleaving() {
         let name = format!("t{trial}-{interleave}");
         world.place(&name, json!({}));
         world.start(&name, &name, "better", interleave);
-        world.visit((0..4).flat_map(|_| visitors(&name, 0..300)), appeal).await;
+        world.visit((0..4).flat_map(|_| visitors(&name, 0..700)), appeal).await;
         *wins.entry(interleave).or_insert(0) +=
             usize::from(world.results(&name)["verdict"].as_str().unwrap().contains("`better` is better"));
     }
     println!("wins of 10, by whether interleaved: {wins:?}");
     assert!(wins[&true] >= 8 && wins[&false] <= 4);
 
-    world.visit((0..4).flat_map(|_| visitors("t0-false", 300..8_000)), appeal).await;
+    world.visit((0..4).flat_map(|_| visitors("t0-false", 700..8_000)), appeal).await;
     let results = world.results("t0-false");
     let users = |arm: usize| results["arms"][arm]["users"].as_str().unwrap().parse::<u32>().unwrap();
     assert!(users(0) + users(1) == 8_000 && users(0).abs_diff(users(1)) < 400, "each user keeps one arm: {results}");
@@ -172,22 +172,21 @@ async fn the_better_arm_wins_and_sooner_with_interleaving() {
 }
 
 #[tokio::test]
-async fn identical_arms_raise_about_one_false_alarm_in_twenty() {
+async fn identical_arms_that_are_read_again_and_again_seldom_have_a_winner() {
     let mut world = World::new();
-    let names: Vec<_> = (0..300).map(|n| format!("aa{n}")).collect();
-    for name in &names {
-        world.place(name, json!({}));
-        world.start(name, name, name, false);
+    let mut named = 0;
+    for name in (0..40).map(|n| format!("aa{n}")) {
+        world.place(&name, json!({}));
+        world.start(&name, &name, &name, false);
+        let mut verdicts = String::new();
+        for day in 0..6 {
+            world.visit(visitors(&name, 40 * day..40 * day + 100), |user, _, _| [0.01, 0.2][user % 2]).await;
+            verdicts += world.results(&name)["verdict"].as_str().unwrap();
+        }
+        assert!(verdicts.contains("beyond noise") || verdicts.contains(" than "), "{verdicts}");
+        named += usize::from(verdicts.contains(" than "));
     }
-    for name in &names {
-        world.visit((0..2).flat_map(|_| visitors(name, 0..100)), |user, _, _| [0.01, 0.2][user % 2]).await;
-    }
-    let results: Vec<_> = names.iter().map(|name| world.results(name)).collect();
-    let excludes_zero = |lift: &Value| lift["low"].as_f64().unwrap() > 0.0 || lift["high"].as_f64().unwrap() < 0.0;
-    let intervals = results.iter().filter(|one| excludes_zero(&one["arms"][1]["lifts"]["click_through_rate"])).count();
-    let verdicts = results.iter().filter(|one| one["verdict"].as_str().unwrap().contains(" than ")).count();
-    println!("of 300: {intervals} intervals and {verdicts} verdicts");
-    assert!((7..=25).contains(&intervals) && (3..=22).contains(&verdicts));
+    assert!(named <= 2, "{named}");
 }
 
 #[tokio::test]

@@ -24,11 +24,36 @@ impl Dataset {
         })
     }
 
-    /// Also deletes the replies that have expired. The log is no part of a snapshot, so this takes no sequence number.
+    /// Also deletes the replies that have expired, except experiments'. The log is no part of a snapshot, so this takes
+    /// no sequence number.
     pub fn log_replies(&self, replies: std::sync::Arc<Vec<Reply>>) -> Result<()> {
         self.writer.write(move |transaction| {
             transaction.store.add_replies(&replies)?;
             transaction.store.expire_replies(transaction.now).map(drop)
+        })
+    }
+
+    pub fn experiments_with_expired_replies(&self) -> Result<Vec<String>> {
+        self.read(|store| store.experiments_with_expired_replies(crate::Time::now()))
+    }
+
+    /// Deletes an experiment's replies and stores the `counts` that include them, as one change. Does nothing unless
+    /// the stored counts are still `previous`, so no reply is counted twice when several servers try.
+    pub fn archive_replies(
+        &self,
+        experiment: String,
+        ids: Vec<String>,
+        previous: Option<String>,
+        counts: String,
+    ) -> Result<()> {
+        self.writer.write(move |transaction| {
+            let key = (DocumentKind::ExperimentCounts, experiment);
+            let store = transaction.store;
+            if store.documents()?.remove(&key) != previous || store.delete_replies_by_id(ids)? == 0 {
+                return Ok(());
+            }
+            store.set_document(key.0, &key.1, Some(&counts))?;
+            transaction.log(Change::Documents).map(drop)
         })
     }
 

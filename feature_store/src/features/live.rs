@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockWriteGuard};
 
+use super::past::PastTallies;
 use super::{Plan, Reader, Tallies};
 use crate::{Query, Result, Snapshot};
 
@@ -13,11 +14,13 @@ pub struct LiveTallies {
     current: RwLock<Option<Tallies>>,
     /// Apart, so that a look at the past does not disturb serving.
     view: RwLock<Option<Tallies>>,
+    /// For requests with an `until`.
+    past: PastTallies,
 }
 
 impl LiveTallies {
     pub fn new(plan: Plan) -> Self {
-        Self { plan: Arc::new(plan), current: RwLock::default(), view: RwLock::default() }
+        Self { plan: Arc::new(plan), current: RwLock::default(), view: RwLock::default(), past: PastTallies::default() }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -37,6 +40,9 @@ impl LiveTallies {
 
     /// Reads a request's features. A request without a time gets the default one. `read` must not use rayon.
     pub fn read<T>(&self, snapshot: &Arc<Snapshot>, query: &Query, read: impl FnOnce(&Reader<'_>) -> T) -> Result<T> {
+        if let Some(until) = query.until {
+            return self.past.read(&self.plan, snapshot, until, |tallies| Ok(read(&tallies.reader(query)?)));
+        }
         let slot = self.slot(snapshot);
         let mut held = slot.read();
         loop {

@@ -11,6 +11,7 @@ mod direct;
 mod erasure;
 mod lens;
 mod live;
+mod past;
 mod plan;
 mod reader;
 mod retrieval;

@@ -162,7 +162,7 @@ fn sample<I: Index>(owners: usize, events: usize, events_of: impl Fn(I) -> Vec<E
 }
 
 /// Judged by the values of events that have an item, where there are such: a price list says nothing of taste.
-fn value_meaning(totals: &Totals) -> (Option<ValueMeaning>, (f32, f32)) {
+pub(super) fn value_meaning(totals: &Totals) -> (Option<ValueMeaning>, (f32, f32)) {
     let Some((low, high)) = totals.range() else {
         return ((totals.with_values > 0).then_some(ValueMeaning::Amount), (0.0, 0.0));
     };

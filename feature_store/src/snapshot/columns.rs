@@ -78,7 +78,8 @@ impl Column {
         self.has_undated
     }
 
-    pub(crate) fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = usize> + 'a {
+    /// The rows that differ from those of an earlier state of this column.
+    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = usize> + 'a {
         self.cells.changed_since(&earlier.cells)
     }
 

@@ -114,6 +114,12 @@ impl Snapshot {
         }
     }
 
+    /// The time at which a request's user's attributes are read: the present or, in a replay, just before its cut.
+    pub fn present_for(&self, query: &Query) -> Time {
+        let cut = query.until.filter(|_| self.history.is_timed());
+        cut.map_or(Time::MAX, Time::previous).min(self.present())
+    }
+
     /// Events from this time on have not happened yet.
     pub fn future(&self) -> Time {
         self.now() + Self::CLOCK_TOLERANCE

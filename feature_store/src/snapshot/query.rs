@@ -18,7 +18,7 @@ pub struct Query {
     pub values: std::collections::BTreeMap<String, f32>,
     /// Reads the user's attributes but not its events, as for a newcomer.
     pub hide_history: bool,
-    /// In a replay, where a model is not itself cut at the moment: its own history stops before this.
+    /// In a replay, where a model is not itself cut at the moment: it reads no event from this time on.
     pub until: Option<Time>,
 }
 

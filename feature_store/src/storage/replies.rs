@@ -68,14 +68,26 @@ impl Store {
         self.execute("UPDATE state SET last_reply = last_reply + ?1", params![replies.len() as i64]).map(drop)
     }
 
+    /// Leaves those of experiments, which are deleted as they are archived.
     pub fn expire_replies(&self, now: Time) -> Result<usize> {
-        self.execute("DELETE FROM replies WHERE expires <= ?1", params![now.0])
+        self.execute("DELETE FROM replies WHERE expires <= ?1 AND experiment IS NULL", params![now.0])
+    }
+
+    pub fn experiments_with_expired_replies(&self, now: Time) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT experiment FROM replies WHERE expires <= ?1 AND experiment IS NOT NULL";
+        self.select(sql, params![now.0], |row| row.get(0))
+    }
+
+    /// Returns how many there were.
+    pub fn delete_replies_by_id(&self, ids: Vec<String>) -> Result<usize> {
+        self.execute_each("DELETE FROM replies WHERE id = ?1", ids.into_iter().map(|id| [Owned::from(id)]))
+            .map(|counts| counts.iter().sum())
     }
 
     /// At most `limit` replies after row `after`, oldest first, each with its row.
     pub fn replies(&self, selector: &ReplySelector, after: u64, limit: usize) -> Result<Vec<(u64, Reply)>> {
         let sql = r#"SELECT idx, id, time, expires, writer, "user", "group", placement, experiment, arm, model, version, context, history, cart, items
-                     FROM replies WHERE idx > ?1 AND expires > ?2 AND (experiment = ?3 OR ?3 IS NULL) AND (writer <> ?4 OR ?4 IS NULL)
+                     FROM replies WHERE idx > ?1 AND (experiment = ?3 OR (?3 IS NULL AND expires > ?2)) AND (writer <> ?4 OR ?4 IS NULL)
                      ORDER BY idx LIMIT ?5"#;
         self.select(
             sql,

@@ -102,7 +102,7 @@ impl Algorithm for Segment {
 impl Voting for Fitted {
     fn votes(&self, snapshot: &Snapshot, query: &Query) -> Result<Vec<Entry>> {
         let column = snapshot.users.attributes.get(&self.attribute);
-        let own = query.user_attribute(&self.attribute, column, snapshot.present()).words();
+        let own = query.user_attribute(&self.attribute, column, snapshot.present_for(query)).words();
         let rows = own.iter().filter_map(|word| self.segments.binary_search(&word.token()).ok());
         Ok(Entry::merged(rows.flat_map(|row| self.favourites.row(row)).copied().collect()))
     }

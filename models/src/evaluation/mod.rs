@@ -8,6 +8,7 @@ mod checks;
 mod control;
 mod diagnosis;
 mod findings;
+pub mod online;
 mod relevance;
 mod round;
 mod slices;

@@ -154,9 +154,14 @@ impl Dense {
 
     /// The Gram matrix, with `penalty` added to its diagonal.
     pub fn penalised_gram(&self, penalty: f32) -> Self {
-        let mut gram = self.gram();
-        (0..gram.rows()).for_each(|n| gram.row_mut(n)[n] += penalty);
-        gram
+        self.gram().plus_diagonal(penalty)
+    }
+
+    /// Of a square matrix.
+    pub fn plus_diagonal(&self, amount: f32) -> Self {
+        let mut sum = self.clone();
+        (0..sum.rows()).for_each(|n| sum.row_mut(n)[n] += amount);
+        sum
     }
 
     /// The sum of each column, padding included.

@@ -1,8 +1,9 @@
 //! What holds for every algorithm in the registry, by the capabilities that it states.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use kindred_feature_store::features::Measure;
+use kindred_feature_store::records::{Edit, EntityRecord};
 use kindred_feature_store::{Candidate, Error, ItemSet, Query, Side};
 use kindred_models::registry::{self, Entry};
 use kindred_models::{Bounds, Model, Progress, Report, Serving, Settings, Training};
@@ -182,5 +183,46 @@ fn iterative_training_can_be_cancelled() {
             "{}",
             entry.name
         );
+    }
+}
+
+/// A ranker asks its sources about the past while the labels are in the snapshot, so any that read on would leak them.
+#[test]
+fn a_replayed_request_knows_nothing_from_its_cut_on() {
+    let genres = Planted::genres();
+    for entry in registry::all().filter(|entry| entry.capabilities.ranks) {
+        let data = match entry.name {
+            "outcomes" => &*crate::outcomes::FEED,
+            _ if entry.capabilities.selective => &*crate::baskets::SHOP,
+            _ => &genres,
+        };
+        let mut times: Vec<_> = data.snapshot().history.iter().map(|(_, event)| event.time).collect();
+        times.sort();
+        let moment = |percent: usize| times[times.len() * percent / 100];
+        let moved = EntityRecord { id: "u1".into(), time: Some(moment(95)), attributes: record("genre", genre(2)) };
+        if std::ptr::eq(data, &genres) {
+            data.dataset.edit_entities(Side::User, Edit::Patch, vec![moved]).unwrap();
+        }
+        let whole = data.snapshot();
+        let training = Training::new(whole.before(moment(60)).into(), None, None, Progress::default()).unwrap();
+        let settings = if entry.name == "segment" { json!({"attribute": "genre"}) } else { json!({}) };
+        let stored = entry.fit(settings.as_object().unwrap(), &training, &mut Report::default()).unwrap();
+        let [replayed, at_the_time] = [(); 2].map(|()| registry::load(&stored).unwrap());
+        let items = training.snapshot.catalogue();
+        let candidates: Vec<Candidate<'_>> = items.iter().map(Into::into).collect();
+        // Cuts come in any order.
+        for cut in [70, 90, 80].map(moment) {
+            let past = Arc::new(whole.before(cut));
+            for user in [whole.users.find("u1"), whole.users.find("u2"), None] {
+                let query = Query { user, time: Some(cut), ..Query::default() };
+                let cut_off = Query { until: Some(cut), ..query.clone() };
+                let found = scorer(&replayed).score(&whole, &cut_off, &candidates).unwrap();
+                // Without a cut, latent models tell new events by their indices, which views share.
+                let query = if entry.capabilities.embeds { &cut_off } else { &query };
+                let expected = scorer(&at_the_time).score(&past, query, &candidates).unwrap();
+                let is_close = |(a, b): (&f32, &f32)| a == b || (a - b).abs() <= 1e-3 * b.abs() + 1e-4;
+                assert!(found.iter().zip(&expected).all(is_close), "{}: {found:?} for {expected:?}", entry.name);
+            }
+        }
     }
 }

@@ -7,6 +7,8 @@ mod collaborative;
 mod content;
 mod contract;
 mod evaluation;
+mod imported;
+mod online;
 mod outcomes;
 mod planted;
 mod segments;

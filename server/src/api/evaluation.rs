@@ -30,6 +30,18 @@ struct Entrant {
     served: Option<Arc<Served>>,
 }
 
+impl Entrant {
+    fn check_trainable(&self) -> Result<()> {
+        self.recipe.check_trainable().map_err(|why| {
+            Error::Precondition(format!(
+                "model {:?} cannot be judged on a split or under stress: {why}. Judge it as it is, on queries and \
+                 truth that it has not seen (--queries, --truth)",
+                self.name
+            ))
+        })
+    }
+}
+
 struct Entrants<'a> {
     hosted: &'a Hosted,
     snapshot: &'a Arc<Snapshot>,
@@ -113,6 +125,9 @@ fn evaluate(access: &Access, mut request: EvaluateRequest, progress: Progress) -
     for label in &request.against {
         entrants.push(finder.rival(label, &entrants[0].recipe)?);
     }
+    // A split trains every entrant again, and the stresses the first.
+    let refitted = if cases.is_empty() { entrants.len() } else { request.robustness.into() };
+    entrants[..refitted].iter().try_for_each(Entrant::check_trainable)?;
     let replies = &hosted.latest_replies()?;
     let whole = entrants[0].recipe.training(snapshot.clone(), replies, progress)?;
     let task = entrants[0].recipe.algorithm()?.task(&whole)?;

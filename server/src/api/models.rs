@@ -163,7 +163,8 @@ impl ModelService for Api {
         }
         let job = api.blocking(move |access| {
             let recipe = v1::Recipe { algorithm: GivenFactors::ALGORITHM.into(), settings, ..Default::default() };
-            let recipe = Recipe::new(recipe, &*hosted.dataset.catalog()?)?;
+            let mut recipe = Recipe::new(recipe, &*hosted.dataset.catalog()?)?;
+            recipe.is_imported = true;
             access.host.train(
                 hosted,
                 model,
@@ -272,7 +273,10 @@ impl ModelService for Api {
             let ends = schedule.every.is_empty();
             if !ends {
                 schedule.every.parse::<kindred_feature_store::Duration>().at("every")?;
-                hosted.model_record(&schedule.model, 0)?;
+                let serving = Card::of(&hosted.model_record(&schedule.model, 0)?)?;
+                let unfit =
+                    |why| Error::Precondition(format!("model: {:?} can have no schedule: {why}", schedule.model));
+                serving.recipe.check_trainable().map_err(unfit)?;
             }
             hosted.dataset.set_document(DocumentKind::Schedule, schedule.model.clone(), move |_| {
                 if ends { Ok(None) } else { body(&schedule) }

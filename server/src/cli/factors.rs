@@ -25,7 +25,7 @@ pub struct ImportFactors {
     /// The same for items
     #[arg(long, required = true, num_args = 1.., value_name = "FILE")]
     items: Vec<PathBuf>,
-    /// A setting of als, for folding in new events
+    /// The alpha or regularization that they were trained with [default: found from the vectors]
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
 }

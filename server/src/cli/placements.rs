@@ -188,7 +188,8 @@ fn describe(results: &v1::GetExperimentResponse) -> String {
         results.preference.iter().map(|preference| format!("Preference for the challenger: {}.", range(preference)));
     std::iter::once(output::grid(row(String::new(), &|arm| Some(arm.placement.clone())), rows))
         .chain(preference)
-        .chain([results.verdict.clone()])
+        .chain([&results.conversion_source, &results.revenue_source, &results.verdict].map(String::clone))
+        .filter(|line| !line.is_empty())
         .join("\n")
 }
 

@@ -14,7 +14,7 @@ function lift(interval, format) {
   return h("span", { class: colour }, `${interval.value > 0 ? "+" : ""}${format(interval.value)} (${format(interval.low)} to ${format(interval.high)})`);
 }
 
-function results({ experiment, arms, preference, verdict }, stop) {
+function results({ experiment, arms, preference, verdict, conversionSource, revenueSource }, stop) {
   const metrics = METRICS.filter(([key]) => arms.some((arm) => arm.metrics[key]?.value));
   const chart = ([key, title, format]) => h("div", {}, h("h2", {}, title), bars(arms.filter((arm) => arm.metrics[key]).map((arm) => [arm.placement, arm.metrics[key]]), format));
   const rows = arms.map((arm, n) => [arm.placement, number(arm.users), number(arm.replies), ...metrics.map(([key, , format]) => (n ? lift(arm.lifts[key], format) : "baseline"))]);
@@ -25,7 +25,8 @@ function results({ experiment, arms, preference, verdict }, stop) {
       columns(metrics.map(chart)),
       preference && quiet(`The challenger's wins less its losses: ${signed(preference.value)} (${number(preference.low)} to ${number(preference.high)}).`),
       table(["Placement", "Users", "Replies", ...metrics.map(([, title]) => `${title}, less the baseline's`)], rows),
-      quiet(`Since ${moment(experiment.started)}. Intervals are at 95%. `, !experiment.stopped && button("Stop", () => stop(experiment.name))),
+      quiet(`${conversionSource} ${revenueSource}`.replaceAll("`", "")),
+      quiet(`Since ${moment(experiment.started)}. Intervals are at 95%, however often you look. `, !experiment.stopped && button("Stop", () => stop(experiment.name))),
     ),
   );
 }

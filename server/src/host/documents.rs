@@ -29,12 +29,13 @@ impl Configuration {
         let mut all = Self { source: snapshot.documents.clone(), ..Self::default() };
         for ((kind, name), body) in snapshot.documents.iter() {
             let damaged = |error| Error::Damaged(format!("{kind} {name:?} cannot be read: {error}"));
-            let (name, json) = (name.clone(), serde_json::from_str::<serde_json::Value>(body).map_err(damaged)?);
+            let json = || serde_json::from_str::<serde_json::Value>(body).map_err(damaged);
+            let name = name.clone();
             match kind {
-                DocumentKind::Placement => _ = all.placements.insert(name, Arc::new(from_fields(&json)?)),
-                DocumentKind::Experiment => _ = all.experiments.insert(name, Arc::new(from_fields(&json)?)),
-                DocumentKind::Key => {}
-                DocumentKind::Schedule => _ = all.schedules.insert(name, from_fields(&json)?),
+                DocumentKind::Placement => _ = all.placements.insert(name, Arc::new(from_fields(&json()?)?)),
+                DocumentKind::Experiment => _ = all.experiments.insert(name, Arc::new(from_fields(&json()?)?)),
+                DocumentKind::Schedule => _ = all.schedules.insert(name, from_fields(&json()?)?),
+                DocumentKind::Key | DocumentKind::ExperimentCounts => {}
             }
         }
         let running = all.experiments.values().filter(|experiment| experiment.stopped.is_none());

@@ -111,10 +111,14 @@ impl Host {
             let snapshot = hosted.dataset.snapshot()?;
             let is_damaged = matches!(hosted.model(&snapshot, name, 0), Err(Error::Damaged(_)));
             if is_damaged || Card::of(&hosted.model_record(name, newest)?)?.events_end < snapshot.history.end() {
+                let recipe = Card::of(&hosted.model_record(name, 0)?)?.recipe;
+                // The schedule rests while imported factors serve.
+                if recipe.is_imported {
+                    continue;
+                }
                 if schedule.keep > 0 {
                     hosted.prune(name, schedule.keep as usize - 1)?;
                 }
-                let recipe = Card::of(&hosted.model_record(name, 0)?)?.recipe;
                 self.train(
                     hosted.clone(),
                     name.clone(),

@@ -69,8 +69,14 @@ impl Hosted {
         Ok(row)
     }
 
-    /// Stores the queue, drops what has expired, and reads what other servers have shown.
+    /// Leaves the stored log with every reply that this process has given, and none that has expired.
     pub fn flush_log(&self) -> Result<()> {
+        self.store_log()?;
+        self.archive_expired_replies()
+    }
+
+    /// Stores the queue, drops what has expired outside experiments, and reads what other servers have shown.
+    pub(super) fn store_log(&self) -> Result<()> {
         let ((when, row), now) = (&mut *self.log.stored.lock(), Time::now());
         let (replies, dropped) = std::mem::take(&mut *self.log.queue.lock());
         if dropped > 0 {
@@ -108,7 +114,7 @@ impl Hosted {
         if self.log.exposure().is_some() {
             return Ok(());
         }
-        self.flush_log()?;
+        self.store_log()?;
         let (_, row) = &mut *self.log.stored.lock();
         if self.log.exposure().is_none() {
             let mut exposure = Exposure::default();

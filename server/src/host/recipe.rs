@@ -7,7 +7,7 @@ use kindred_feature_store::filter::Filter;
 use kindred_feature_store::records::{ModelRecord, Reply};
 use kindred_feature_store::{Duration, Error, Place, Result, Snapshot};
 use kindred_models::registry::{self, Entry};
-use kindred_models::{Model, Progress, Report, Settings, StoredModel, Task, Training, tuning};
+use kindred_models::{GivenFactors, Model, Progress, Report, Settings, StoredModel, Task, Training, tuning};
 use kindred_proto::v1;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,9 @@ pub struct Recipe {
     target: Option<String>,
     event_filter: Option<Filter>,
     tune: Option<Duration>,
+    /// Its model's factors came from another system, so nothing here can make that model again.
+    #[serde(default)]
+    pub is_imported: bool,
 }
 
 impl Recipe {
@@ -37,6 +40,7 @@ impl Recipe {
                 .transpose()
                 .at("event_filter")?,
             tune: wire::given(&message.tune).map(|text| text.parse()).transpose().at("tune")?,
+            is_imported: false,
         };
         recipe.algorithm()?.check(&recipe.settings)?;
         Training::check(catalog, recipe.target().as_ref(), recipe.event_filter.as_ref())?;
@@ -64,7 +68,14 @@ impl Recipe {
         self.training(hosted.dataset.snapshot()?, &replies.unwrap_or_default(), progress)
     }
 
+    /// Refuses a recipe that cannot be trained.
+    pub fn check_trainable(&self) -> Result<()> {
+        let cause = "its factors were imported, so it cannot be trained again here";
+        (!self.is_imported).ok_or_else(|| Error::Precondition(cause.into()))
+    }
+
     pub fn fit(&self, training: &Training, report: &mut Report) -> Result<StoredModel> {
+        self.check_trainable()?;
         let algorithm = self.algorithm()?;
         match self.tune {
             Some(budget) => {
@@ -104,7 +115,10 @@ pub struct Card {
 impl Card {
     pub fn of(record: &ModelRecord) -> Result<Self> {
         let damaged = |error| Error::Damaged(format!("the card of model {:?} cannot be read: {error}", record.name));
-        serde_json::from_str(&record.card).map_err(damaged)
+        let mut card: Self = serde_json::from_str(&record.card).map_err(damaged)?;
+        // A card that version 0.1 stored says so only in its notes.
+        card.recipe.is_imported |= card.report.notes.iter().any(|note| note == GivenFactors::NOTE);
+        Ok(card)
     }
 
     pub fn to_json(&self) -> Result<String> {

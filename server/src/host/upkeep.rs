@@ -37,16 +37,21 @@ impl Host {
         self.each_dataset(faults, |hosted| hosted.load_serving_models());
     }
 
-    /// Loads what other processes have promoted, takes over jobs, trains what is due, and builds indexes.
+    /// Loads what other processes have promoted, takes over jobs, trains what is due, archives experiments'
+    /// expired replies, and builds indexes.
     pub fn keep_up(self: &Arc<Self>, faults: &mut Faults) {
         self.each_dataset(faults, |hosted| {
             self.take_over(hosted)?;
-            if hosted.dataset.has_models()? { hosted.load_serving_models().and(self.train_due(hosted)) } else { Ok(()) }
+            let archived = hosted.archive_expired_replies();
+            if hosted.dataset.has_models()? {
+                hosted.load_serving_models().and(self.train_due(hosted))?;
+            }
+            archived
         });
         self.indexer.keep_up(&self.opened());
     }
 
     pub fn flush_logs(&self, faults: &mut Faults) {
-        faults.replace(self.opened().into_iter().map(|hosted| (hosted.name.clone(), hosted.flush_log())));
+        faults.replace(self.opened().into_iter().map(|hosted| (hosted.name.clone(), hosted.store_log())));
     }
 }

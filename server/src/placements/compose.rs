@@ -6,16 +6,18 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use itertools::Itertools;
 use kindred_feature_store::schema::Scope;
-use kindred_feature_store::{Column, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time, Token};
+use kindred_feature_store::{Column, Error, Index, ItemIx, ItemSet, Query, Result, Scored, Snapshot, Time};
 use kindred_models::Opinion;
 use kindred_proto::v1::boost::By;
 use kindred_proto::v1::{Origin, Policy};
 use rand::rngs::Xoshiro256PlusPlus;
 
 use super::Arm;
-use super::exploration::Prospects;
+use super::caps::Caps;
+use super::exploration::Explorer;
 use super::likeness::{Appetite, Comparer, Signature};
 use super::supply::Supply;
+use crate::host::prospects::{Criteria, Prospects};
 use crate::host::{Hosted, Served};
 
 /// A policy that reorders considers this many times `k` items, and at least so many.
@@ -56,34 +58,6 @@ struct Contender {
     slot: Slot,
     utility: f32,
     signature: Signature,
-}
-
-struct Caps<'a> {
-    /// Each attribute, its limit, and how many chosen items have each value.
-    each: Vec<(&'a Column, u32, HashMap<Token, u32>)>,
-    present: Time,
-}
-
-impl Caps<'_> {
-    fn allow(&self, item: ItemIx) -> bool {
-        self.each.iter().all(|(column, most, counts)| {
-            column
-                .at(Some(item.get()), self.present)
-                .words()
-                .iter()
-                .all(|word| counts.get(&word.token()).is_none_or(|count| count < most))
-        })
-    }
-
-    fn count(&mut self, item: ItemIx) {
-        for (column, _, counts) in &mut self.each {
-            column
-                .at(Some(item.get()), self.present)
-                .words()
-                .iter()
-                .for_each(|word| *counts.entry(word.token()).or_default() += 1);
-        }
-    }
 }
 
 /// What a policy adds to each item's score.
@@ -138,8 +112,12 @@ impl<'a> Occasion<'a> {
         (self.filter)(filter)
     }
 
+    fn spelling<'n>(&'n self, attribute: &'n str) -> &'n str {
+        self.snapshot.declared.spelling(Scope::Item, attribute).unwrap_or(attribute)
+    }
+
     fn column(&self, name: &str) -> &'a Column {
-        self.snapshot.items.attributes.get(self.snapshot.declared.spelling(Scope::Item, name).unwrap_or(name))
+        self.snapshot.items.attributes.get(self.spelling(name))
     }
 
     /// What each item loses for the impressions that the viewer has ignored since it last chose it.
@@ -199,31 +177,24 @@ impl<'a> Occasion<'a> {
         })
     }
 
-    /// What exploration puts in the place of `planned`, which may be itself.
-    fn explore(
-        &self,
-        arm: &Arm,
-        planned: Slot,
-        open: &ItemSet,
-        caps: &Caps<'_>,
-        random: &mut Xoshiro256PlusPlus,
-    ) -> Slot {
-        let Some(exploration) = arm.placement.policy.as_ref().and_then(|policy| policy.exploration.as_ref()) else {
-            return planned;
+    /// The items that exploration may show, and its share of the places.
+    fn prospects(&self, arm: &Arm, policy: &Policy) -> Option<(Arc<Prospects>, f32)> {
+        let exploration = policy.exploration.as_ref().filter(|exploration| exploration.share > 0.0)?;
+        let criteria = Criteria {
+            enough: if exploration.enough == 0 { ENOUGH } else { exploration.enough },
+            category: self.spelling(&exploration.category).into(),
+            capped: policy.caps.iter().map(|cap| self.spelling(&cap.attribute).into()).collect(),
         };
-        let (column, enough) =
-            (self.column(&exploration.category), if exploration.enough == 0 { ENOUGH } else { exploration.enough });
-        let category =
-            |item: ItemIx| column.at(Some(item.get()), caps.present).words().first().map(|word| word.token());
-        let wanted = category(planned.scored.item);
-        let prospects = self.hosted.log.exposure().as_mut().map(|exposure| {
-            exposure.follow(self.snapshot, &arm.lead.model.schema);
-            Prospects::of(exposure, enough, open.iter(), |item| category(item) == wanted && caps.allow(item))
+        let prospects = self.hosted.log.prospects(&arm.placement.name, criteria, self.snapshot, &arm.lead.model.schema);
+        Some((prospects?, exploration.share))
+    }
+
+    /// The open items that are pinned to this page or a later one, in order, each with its place from this page's top.
+    fn pins(&self, policy: &Policy, open: &ItemSet) -> Vec<(usize, ItemIx)> {
+        let pins = policy.pins.iter().filter_map(|pin| {
+            Some(((pin.position as usize).checked_sub(self.offset + 1)?, self.snapshot.items.ids.find(&pin.item)?))
         });
-        match prospects.unwrap_or_default().choose(planned.scored.item, exploration.share, random) {
-            (item, propensity) if item == planned.scored.item => Slot { propensity, ..planned },
-            (item, propensity) => Slot { propensity, ..Slot::new(Scored { item, score: 0.0 }, Origin::Explored) },
-        }
+        pins.filter(|(_, item)| open.contains(*item)).sorted().collect()
     }
 
     /// `k` of the eligible items, or as many as there are, as caps allow, or as models that never pad can give.
@@ -232,18 +203,14 @@ impl<'a> Occasion<'a> {
         let policy = arm.placement.policy.as_ref().unwrap_or(&default);
         self.passing(&arm.placement.filter)?.iter().for_each(|passing| open.intersect(passing));
         let adjustments = self.adjustments(arm, policy)?;
-        let mut caps = Caps {
-            each: policy.caps.iter().map(|cap| (self.column(&cap.attribute), cap.most, HashMap::default())).collect(),
-            present: adjustments.present,
-        };
-        let pinned = policy.pins.iter().filter_map(|pin| {
-            Some(((pin.position as usize).checked_sub(self.offset + 1)?, self.snapshot.items.ids.find(&pin.item)?))
-        });
-        let pinned = pinned.filter(|(place, item)| *place < self.k && open.contains(*item)).sorted().collect_vec();
-        for &(_, item) in &pinned {
-            open.remove(item);
-            caps.count(item);
-        }
+        let limits = policy.caps.iter().map(|cap| (self.column(&cap.attribute), cap.most));
+        let mut caps = Caps::new(limits, adjustments.present);
+        let pins = self.pins(policy, &open);
+        pins.iter().for_each(|&(_, item)| open.remove(item));
+        let (pinned, pinned_later) = pins.split_at(pins.partition_point(|(place, _)| *place < self.k));
+        pinned.iter().for_each(|&(_, item)| caps.count(item));
+        let prospects = self.prospects(arm, policy);
+        let mut explorer = prospects.as_ref().map(|(prospects, share)| Explorer::new(prospects, *share, open.clone()));
 
         let favoured = adjustments
             .conditions
@@ -261,7 +228,7 @@ impl<'a> Occasion<'a> {
                 .is_some()
             {}
             if pool.is_empty() {
-                if !list.is_empty() && !caps.each.is_empty() {
+                if !list.is_empty() && !policy.caps.is_empty() {
                     supply.remaining = supply.remaining.iter().filter(|&item| caps.allow(item)).collect();
                 }
                 pool = adjustments.apply(supply.next(batch, &favoured)?);
@@ -284,8 +251,15 @@ impl<'a> Occasion<'a> {
                 .map(|(n, contender)| (n, worth(contender)))
                 .min_by(|a, b| b.1.total_cmp(&a.1))
                 .map_or(0, |(n, _)| n);
-            let slot =
-                if is_shaped { self.explore(arm, pool[best].slot, &open, &caps, random) } else { pool[best].slot };
+            let planned = pool[best].slot;
+            let explorer = explorer.as_mut().filter(|_| is_shaped);
+            let slot = match explorer.map(|explorer| explorer.choose(planned.scored.item, &caps, random)) {
+                None => planned,
+                Some((item, propensity)) if item == planned.scored.item => Slot { propensity, ..planned },
+                Some((item, propensity)) => {
+                    Slot { propensity, ..Slot::new(Scored { item, score: 0.0 }, Origin::Explored) }
+                }
+            };
             above.extend(
                 adjustments
                     .comparer
@@ -300,7 +274,9 @@ impl<'a> Occasion<'a> {
                 pool.remove(best);
             }
         }
-        for (place, item) in pinned {
+        // A later page's pin moves up only when no other eligible item is left to come before it.
+        let room = if open.is_empty() { self.k - list.len() - pinned.len() } else { 0 };
+        for &(place, item) in pinned.iter().chain(pinned_later.iter().take(room)) {
             list.insert(place.min(list.len()), Slot::new(Scored { item, score: 0.0 }, Origin::Pinned));
         }
         Ok(list)

@@ -1,5 +1,6 @@
 //! From a placement's name to its list: sources, policy, exploration and fallbacks; and experiments between them.
 
+mod caps;
 mod check;
 mod compose;
 mod experiments;

@@ -2,9 +2,10 @@
 
 use kindred_feature_store::{Dictionary, Error, Index, Result};
 
+use super::calibration::Calibration;
 use super::{Als, Feedback, Fitted};
 use crate::algorithm::{Algorithm, check_range};
-use crate::interactions::{Cell, Interactions};
+use crate::interactions::Interactions;
 use crate::maths::{Dense, check_memory};
 use crate::scorers::Factors;
 use crate::{Report, Settings, StoredModel, Training};
@@ -18,8 +19,10 @@ pub struct GivenFactors {
 
 impl GivenFactors {
     pub const ALGORITHM: &'static str = Als::NAME;
+    /// In the report of every model of imported factors.
+    pub const NOTE: &'static str = "The vectors were imported.";
 
-    /// An `als` model of them. Its settings say how to fold in a history that has changed.
+    /// An `als` model of them, which folds in a changed history by the objective that they were trained for.
     pub fn model(&self, settings: &Settings, training: &Training, report: &mut Report) -> Result<StoredModel> {
         fn table<I: Index>(
             side: &str,
@@ -55,15 +58,22 @@ impl GivenFactors {
         if config.feedback == Feedback::Explicit {
             return Err(Error::invalid("settings.feedback", "imported factors must be of implicit feedback"));
         }
-        let interactions = Interactions::new(training, Cell::Weight)?;
-        check_memory(interactions.factor_count(columns), 0.0, "factors")?;
+        let rows = snapshot.users.ids.len() + snapshot.items.ids.len();
+        check_memory(rows as f64 * columns as f64, 0.0, "factors")?;
         let items = table("items", &snapshot.items.ids, &self.items, columns, report)?;
         let users = table("users", &snapshot.users.ids, &self.users, columns, report)?;
-        let (problem, Interactions { signal, trained, .. }) =
-            (config.problem(&items, config.strengths(&interactions), 0), interactions);
+        let gram = items.gram();
+        let calibration = Calibration::of(&config, training, &users, &items, &gram)?;
+        let problem = calibration.objective.problem(&gram, calibration.strengths);
+        let Interactions { signal, trained, .. } = calibration.objective.interactions(training)?;
         let fitted =
             Fitted { signal, factors: Factors::new(&users, trained.users(), items, columns)?, trained, problem };
-        report.notes.push("The vectors were imported.".into());
+        report.notes.extend([Self::NOTE.into(), calibration.note()]);
+        report.figure("alpha", calibration.strengths.alpha.into());
+        report.figure("regularization", calibration.strengths.penalty.into());
+        if calibration.error.is_finite() {
+            report.figure("fold_in_error", calibration.error.into());
+        }
         Ok(StoredModel {
             algorithm: Als::NAME.into(),
             schema: training.schema.clone(),

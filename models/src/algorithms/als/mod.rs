@@ -6,6 +6,7 @@
 //! first rotated so that the fixed one's Gram matrix is diagonal, which changes no score.
 //! Cost of an iteration: cells x factors + (rows + items) x factors².
 
+mod calibration;
 mod given;
 
 use std::borrow::Cow;
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::algorithm::{Algorithm, Ladders, check_iterations, check_range};
 use crate::interactions::{Cell, Interactions, Signal, Trained};
 use crate::maths::least_squares::{Observation, Shared, System, movement, solve};
-use crate::maths::{Dense, Sparse, check_memory, clear, eigen};
+use crate::maths::{Dense, Entry, Sparse, check_memory, clear, eigen};
 use crate::scorers::{Embedder, FactorScorer, Factors};
 use crate::{Capabilities, Report, Serving, Training};
 
@@ -79,8 +80,14 @@ pub struct Fitted {
 /// The least-squares problem of one side, given the other.
 #[derive(Serialize, Deserialize)]
 enum Problem {
-    /// `gram` has the penalty on its diagonal.
-    Implicit { alpha: f32, gram: Dense },
+    /// `gram` has the penalty on its diagonal, unless the objective is Spark's.
+    Implicit {
+        alpha: f32,
+        gram: Dense,
+        /// Set for [`calibration::Objective::Spark`], which only fold-in solves.
+        #[serde(default)]
+        spark_penalty: Option<f32>,
+    },
     /// A user's row ends in its bias and a one, and an item's in a one and its bias, so their product is the rating.
     /// `fixed` is the other side with its biases moved to `offsets`.
     Explicit { penalty: Vec<f32>, fixed: Dense, offsets: Vec<f32>, one: usize },
@@ -89,7 +96,7 @@ enum Problem {
 impl Problem {
     fn system<'a>(&'a self, other: &'a Dense, steps: usize) -> System<'a> {
         match self {
-            Self::Implicit { alpha, gram } => System {
+            Self::Implicit { alpha, gram, .. } => System {
                 fixed: other,
                 shared: Shared::Full(gram),
                 observation: Observation::Implicit { alpha: *alpha },
@@ -118,6 +125,18 @@ impl Problem {
         set_ones(block, 1.0);
         movement
     }
+
+    /// Moves `vector` to the solution for one history.
+    fn fold_in(&self, items: &Dense, mut history: Vec<Entry>, vector: &mut [f32]) {
+        if let Self::Implicit { alpha, gram, spark_penalty: Some(penalty) } = self {
+            // Spark does not know an item without a vector, and leaves it out of the penalty.
+            history.retain(|cell| items.row(cell.at()).iter().any(|value| *value != 0.0));
+            history.iter_mut().for_each(|cell| cell.value = 1.0 + alpha * cell.value);
+            let gram = gram.plus_diagonal(penalty * history.len() as f32);
+            return Self::Implicit { alpha: 1.0, gram, spark_penalty: None }.fold_in(items, history, vector);
+        }
+        self.solve(items, FOLD_IN_STEPS, &Sparse::from_rows(items.rows(), [history]), 0, vector);
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -139,7 +158,7 @@ impl Als {
     /// `one` is the column in which the side being solved holds its one.
     fn problem(&self, other: &Dense, Strengths { alpha, penalty }: Strengths, one: usize) -> Problem {
         if self.feedback == Feedback::Implicit {
-            return Problem::Implicit { alpha, gram: other.penalised_gram(penalty) };
+            return Problem::Implicit { alpha, gram: other.penalised_gram(penalty), spark_penalty: None };
         }
         let mut fixed = other.clone();
         let offsets = (0..fixed.rows()).map(|n| std::mem::take(&mut fixed.row_mut(n)[one])).collect();
@@ -273,7 +292,7 @@ impl Embedder for Fitted {
             if let Some(stored) = query.user.and_then(|user| users.get(user.get())) {
                 vector.copy_from_slice(stored);
             }
-            self.problem.solve(items, FOLD_IN_STEPS, &Sparse::from_rows(items.rows(), [history]), 0, &mut vector);
+            self.problem.fold_in(items, history, &mut vector);
             Ok(Some(vector))
         })
     }

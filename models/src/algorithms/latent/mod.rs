@@ -128,7 +128,7 @@ impl Encoder {
     fn request(&self, snapshot: &Snapshot, query: &Query) -> Vec<Entry> {
         self.request_vocabulary.encode(|FieldSchema { scope, name, .. }| match scope {
             Scope::Event => query.context.get(name).unwrap_or(&Value::Missing),
-            _ => query.user_attribute(name, snapshot.users.attributes.get(name), snapshot.present()),
+            _ => query.user_attribute(name, snapshot.users.attributes.get(name), snapshot.present_for(query)),
         })
     }
 
