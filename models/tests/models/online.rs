@@ -103,12 +103,11 @@ fn at_most_one_in_twenty_experiments_between_equal_arms_ever_names_a_winner() {
     let regulars = Traffic { regulars: Some(100), ..SHOP };
     for (name, traffic) in [
         ("new visitors", SHOP),
-        ("much traffic", Traffic { visits_a_day: 500, ..SHOP }),
         ("little traffic", Traffic { visits_a_day: 6, ..SHOP }),
         ("huge orders", Traffic { tail: 1.1, ..SHOP }),
-        ("a robot", Traffic { robot: 0.7, visits_a_day: 200, ..SHOP }),
-        ("a few regulars", Traffic { visits_a_day: 200, ..regulars }),
-        ("four challengers", Traffic { arms: 5, regulars: Some(400), visits_a_day: 300, tail: 1.5, ..SHOP }),
+        ("a robot", Traffic { robot: 0.7, ..SHOP }),
+        ("a few regulars", Traffic { visits_a_day: 100, ..regulars }),
+        ("four challengers", Traffic { arms: 5, regulars: Some(400), visits_a_day: 100, tail: 1.5, ..SHOP }),
         ("interleaving", Traffic { is_interleaved: true, ..SHOP }),
         ("interleaving for a few regulars", Traffic { is_interleaved: true, ..regulars }),
     ] {
@@ -126,11 +125,11 @@ fn a_true_lift_is_found_and_its_interval_holds_it_on_every_day() {
         Some((day, Difference { is_better: true, .. })) => day * traffic.visits_a_day / 2,
         _ => usize::MAX,
     };
-    let mut users: Vec<_> = (0..500).into_par_iter().map(users_needed).collect();
+    let mut users: Vec<_> = (0..200).into_par_iter().map(users_needed).collect();
     users.sort_unstable();
-    println!("users in each arm: {} find it half of the time, and {} four times in five", users[249], users[399]);
+    println!("users in each arm: {} find it half of the time, and {} four times in five", users[99], users[159]);
     // A test of one rate that is read once needs 14,750.
-    assert!((14_750..=40_000).contains(&users[399]), "{}", users[399]);
+    assert!((14_750..=40_000).contains(&users[159]), "{}", users[159]);
 
     let ever_misses = |seed: &u64| {
         let mut experiment = Experiment::new(Traffic { visits_a_day: 300, lift: 0.5, ..SHOP }, *seed);

@@ -189,11 +189,9 @@ impl Hosted {
 
     /// Moves experiments' expired replies from the log into their stored counts.
     pub(super) fn archive_expired_replies(&self) -> Result<()> {
-        let configuration = self.configuration(&*self.dataset.catalog()?)?;
-        if configuration.experiments.is_empty() {
-            return Ok(());
+        for name in self.dataset.experiments_with_expired_replies()? {
+            self.archive(self.configuration(&*self.dataset.catalog()?)?.experiment(&name)?)?;
         }
-        let due = self.dataset.experiments_with_expired_replies()?;
-        due.iter().filter_map(|name| configuration.experiments.get(name)).try_for_each(|one| self.archive(one))
+        Ok(())
     }
 }
