@@ -13,6 +13,7 @@ use crate::{Column, Event, Snapshot, Time};
 const REVENUE: [&str; 5] = ["revenue", "itemrevenue", "linetotal", "salesvalue", "salesamount"];
 const QUANTITY: [&str; 2] = ["quantity", "qty"];
 const PRICE: [&str; 2] = ["unitprice", "price"];
+const SAMPLED_EVENTS: usize = 100_000;
 /// No real amount is larger, and sums of squares of smaller ones stay finite.
 const LARGEST: f64 = 1e30;
 
@@ -81,9 +82,13 @@ fn meaning_of_value(sales: &[&Event], price: Option<Operand<'_>>, snapshot: &Sna
 }
 
 impl<'a> Revenue<'a> {
-    /// Reads every event.
+    /// Judges by the latest events, and by all those that answer a request, since those are the ones that count.
     pub fn infer(snapshot: &'a Snapshot, conversions: &Conversions) -> Self {
-        let events = snapshot.history.iter().map(|(_, event)| event);
+        let end = snapshot.history.end();
+        let latest = snapshot.history.range(end.saturating_sub(SAMPLED_EVENTS)..end).map(|(_, event)| event);
+        let request_of = snapshot.request_reader();
+        let events =
+            latest.filter(|event| request_of(event).is_none()).chain(snapshot.echoes().map(|(_, event)| event));
         let sales = events.filter(|event| conversions.includes(event)).collect_vec();
         let is_filled = |operand: &Operand<'_>| sales.iter().any(|sale| operand.of(sale, snapshot).is_some());
         let find = |scope, names: &[&str]| fields(snapshot, scope, names).into_iter().find(is_filled);

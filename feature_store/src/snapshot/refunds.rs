@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Either;
 
 use super::{Event, Snapshot};
-use crate::{EventIx, GroupIx, Index, ItemIx, Time, TypeIx, UserIx};
+use crate::{EventIx, GroupIx, Index, ItemIx, Time, UserIx};
 
 const REFUNDS: [&str; 4] = ["refund", "refunded", "return", "returned"];
 const PURCHASES: [&str; 9] =
@@ -33,18 +33,13 @@ fn accounts(event: &Event) -> impl Iterator<Item = (Buyer, ItemIx)> + use<> {
 }
 
 impl Snapshot {
-    /// Whether the type says that the item was paid for.
-    pub fn is_purchase(&self, kind: TypeIx) -> bool {
-        is_one_of(self.types.name(kind), &PURCHASES)
-    }
-
     /// Settles the refunds among the events from `first` on, and any that were waiting for their purchase to arrive.
     pub(crate) fn settle_refunds(&mut self, first: usize) {
         if first == self.history.end() || !self.types.iter().any(|(_, name)| is_one_of(name, &REFUNDS)) {
             return;
         }
         let (refund_types, purchase_types): (Vec<_>, Vec<_>) =
-            self.types.iter().map(|(kind, name)| (is_one_of(name, &REFUNDS), self.is_purchase(kind))).unzip();
+            self.types.iter().map(|(_, name)| (is_one_of(name, &REFUNDS), is_one_of(name, &PURCHASES))).unzip();
         // An event without a type counts as a purchase.
         let is_purchase = |event: &Event| event.kind.is_none_or(|kind| purchase_types[kind.get()]);
         let (mut refunds, mut awaited) = (Vec::new(), HashSet::default());
@@ -110,6 +105,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::TypeIx;
 
     #[test]
     fn refunds_hide_what_a_search_of_every_event_finds() {
