@@ -4,6 +4,7 @@ mod admin;
 mod answers;
 mod arguments;
 mod client;
+mod config;
 mod demo;
 mod evaluate;
 mod export;
@@ -23,7 +24,7 @@ mod vectors;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 pub use arguments::Arguments;
 use arguments::{Command, Global};
 use clap::{CommandFactory, Parser};
@@ -40,15 +41,7 @@ const DEFAULT_FOLDER: &str = "kindred-data";
 fn arguments() -> anyhow::Result<Arguments> {
     let given = Arguments::command().ignore_errors(true).try_get_matches().ok();
     if let Some(path) = given.as_ref().and_then(|given| given.get_one::<std::path::PathBuf>("config")) {
-        let (command, name) = (Arguments::command(), path.display());
-        let flags = command.get_arguments().chain(command.get_subcommands().flat_map(clap::Command::get_arguments));
-        let known: Vec<_> = flags.filter_map(clap::Arg::get_env).collect();
-        for setting in dotenvy::from_path_iter(path).with_context(|| name.to_string())? {
-            // The parser's own message would repeat the line, which may hold a secret.
-            let (key, _) = setting.map_err(|_| anyhow::anyhow!("{name}: a line is not KINDRED_NAME=value"))?;
-            anyhow::ensure!(known.iter().any(|known| **known == *key), "{name}: there is no setting {key}");
-        }
-        dotenvy::from_path(path)?;
+        config::load(path, &Arguments::command())?;
     }
     Ok(Arguments::parse())
 }
