@@ -64,15 +64,20 @@ pub(super) fn background_pool(purpose: &'static str, lifetime: Lifetime) -> Resu
     builder.start_handler(move |_| give_way(lifetime)).build().map_err(|error| Error::Storage(error.to_string()))
 }
 
-/// In a server, lets requests have the cores first. Linux's idle class yields at once, where a nice thread ends its slice.
+/// In a server, lets requests have most of the cores. Linux's batch class never interrupts a request, and a nice value
+/// of 10 leaves it a tenth of a core that something else wants all of. The idle class would leave it next to nothing.
 fn give_way(lifetime: Lifetime) {
     if lifetime == Lifetime::Server {
         #[cfg(target_os = "linux")]
         {
             use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
-            let idle = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Idle);
-            let thread = thread_priority::thread_native_id();
-            thread_priority::set_thread_priority_and_policy(thread, ThreadPriority::Min, idle).ok();
+            /// On the library's scale, which runs from 0 for a nice value of 19 to 99 for -20.
+            const NICE_10: u8 = 22;
+            let batch = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
+            if let Ok(priority) = NICE_10.try_into().map(ThreadPriority::Crossplatform) {
+                let thread = thread_priority::thread_native_id();
+                thread_priority::set_thread_priority_and_policy(thread, priority, batch).ok();
+            }
         }
     }
 }
