@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
+use kindred_proto::v1::KeyScope;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 
@@ -33,10 +35,29 @@ pub fn from_fields<M: Message + prost::Name + Default>(
     convert().map_err(|error| kindred_feature_store::Error::invalid(M::NAME, error))
 }
 
+pub struct Method {
+    pub descriptor: MethodDescriptor,
+    /// A key needs one of these, as the method's option `key_scope` declares.
+    pub scopes: Vec<KeyScope>,
+}
+
+impl Method {
+    fn new(descriptor: MethodDescriptor) -> Self {
+        let options = descriptor.options();
+        let declared = POOL.get_extension_by_name("kindred.v1.key_scope").map(|option| options.get_extension(&option));
+        let values = declared.as_ref().and_then(|declared| declared.as_list()).unwrap_or_default();
+        let scopes = values.iter().filter_map(|value| value.as_enum_number()?.try_into().ok()).collect();
+        Self { descriptor, scopes }
+    }
+}
+
 /// The method at a path such as `/kindred.v1.DataService/GetStats`.
-pub fn method(path: &str) -> Option<MethodDescriptor> {
-    let (service, name) = path.strip_prefix('/')?.split_once('/')?;
-    POOL.get_service_by_name(service)?.methods().find(|method| method.name() == name)
+pub fn method(path: &str) -> Option<&'static Method> {
+    static BY_PATH: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
+        let all = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
+        all.map(|one| (format!("/{}/{}", one.parent_service().full_name(), one.name()), Method::new(one))).collect()
+    });
+    BY_PATH.get(path)
 }
 
 pub fn service_names() -> impl Iterator<Item = String> {

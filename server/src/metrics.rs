@@ -49,8 +49,11 @@ pub fn timed<T>(stage: Stage, work: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn observe_request(method: &str, code: tonic::Code, started: Instant) {
+pub fn count_request(method: &str, code: tonic::Code) {
     METRICS.requests.get_or_create(&[("method", method.into()), ("code", format!("{code:?}"))]).inc();
+}
+
+pub fn observe_first_answer(method: &str, started: Instant) {
     METRICS.request_seconds.get_or_create(&[("method", method.into())]).observe(started.elapsed().as_secs_f64());
 }
 
@@ -82,7 +85,7 @@ pub fn render(readings: Readings) -> String {
     for (dataset, model, seconds) in readings.model_ages {
         ages.get_or_create(&[("dataset", dataset), ("model", model)]).set(seconds);
     }
-    registry.register("requests", "Calls, by how they ended or, for streams, began", METRICS.requests.clone());
+    registry.register("requests", "Calls, by how they ended", METRICS.requests.clone());
     registry.register("request_seconds", "The time to a call's first answer", METRICS.request_seconds.clone());
     registry.register("stage_seconds", "The time of each stage of Recommend", METRICS.stage_seconds.clone());
     registry.register("lists", "Lists that were given, by what they fell back on", METRICS.lists.clone());

@@ -1,12 +1,16 @@
 //! The recommendation calls, and gRPC itself.
 
+use std::io::{BufRead, BufReader, Read, Write};
+
 use futures::StreamExt;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
 use kindred_proto::v1::{RecommendRequest, StreamRecommendRequest};
-use serde_json::json;
+use prost::Message;
+use serde_json::{Value, json};
 use tonic::Code;
+use tonic::codec::CompressionEncoding;
 
-use crate::harness::{Kindred, ids, marketplace, sorted};
+use crate::harness::{Kindred, ids, json_head, marketplace, sorted};
 
 #[tokio::test]
 async fn health_and_both_reflections_answer() {
@@ -65,6 +69,79 @@ async fn a_stream_answers_as_single_calls_do_and_names_a_bad_request() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn long_replies_come_in_order_in_messages_that_a_client_accepts_and_in_bounded_memory() {
+    let kindred = Kindred::on_sqlite();
+    kindred.import_wordy_items(1_000);
+    let server = kindred.serve_within("ulimit -d 2500000");
+    let mut client = RecommendationServiceClient::new(server.channel().await);
+    let request = |n: u32| RecommendRequest {
+        k: 1 + n * 37 % 400,
+        return_attributes: (n % 5 < 2).then(|| "*".into()).into_iter().collect(),
+        request_id: n.to_string(),
+        ..Default::default()
+    };
+    let batches =
+        [0..200, 200..200, 200..203].map(|batch| StreamRecommendRequest { requests: batch.map(request).collect() });
+    let replies = client.stream_recommend(futures::stream::iter(batches)).await.unwrap().into_inner();
+    let messages: Vec<_> = replies.map(|message| message.unwrap().responses).collect().await;
+    let lengths: Vec<_> = messages.iter().map(Vec::len).collect();
+    assert!(lengths.len() > 4 && lengths.ends_with(&[0, 3]) && lengths.iter().sum::<usize>() == 203, "{lengths:?}");
+    for (n, answer) in (0..).zip(messages.into_iter().flatten()) {
+        assert!(client.recommend(request(n)).await.unwrap().into_inner() == answer, "{n}");
+    }
+
+    // Either reply would take 10 GB.
+    let wordy = json!({"k": 1_000, "returnAttributes": ["*"]});
+    server.call("UpsertUsers", json!({"users": Vec::from_fn(10_000, |n| json!({"id": format!("u{n}")}))}));
+    for (method, request, list) in [
+        ("StreamRecommend", json!({"requests": vec![&wordy; 10_000]}), "responses"),
+        ("ExportRecommendations", json!({"request": wordy}), "users"),
+    ] {
+        let lines = BufReader::new(server.send(&json_head(method), request.to_string()).unwrap()).lines();
+        let first = lines.map(Result::unwrap).find(|line| line.starts_with('{')).unwrap();
+        assert_eq!(ids(&serde_json::from_str::<Value>(&first).unwrap()[list][0]["items"]).len(), 1_000);
+    }
+}
+
+#[tokio::test]
+async fn gzipped_requests_are_unpacked_up_to_the_limit() {
+    let kindred = Kindred::new();
+    kindred.import("events", "user,item\nann,tea\n");
+    let server = kindred.serve();
+    let mut client =
+        RecommendationServiceClient::new(server.channel().await).send_compressed(CompressionEncoding::Gzip);
+    assert_eq!(client.recommend(RecommendRequest::default()).await.unwrap().get_ref().items[0].id, "tea");
+    let huge = RecommendRequest { user: " ".repeat(65 << 20), ..Default::default() };
+    assert!(client.recommend(huge).await.unwrap_err().message().contains("limit"));
+
+    let gzip = |text: &str| {
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packer.write_all(text.as_bytes()).unwrap();
+        packer.finish().unwrap()
+    };
+    for (encoding, body, status, naming) in [
+        ("gzip", gzip(r#"{"k": 1}"#), 200, "tea"),
+        ("gzip", gzip(&" ".repeat(1 << 20)).repeat(3_000), 400, "64 MiB"),
+        ("gzip", b"{}".into(), 400, "not gzip"),
+        ("br", b"{}".into(), 400, "use gzip"),
+    ] {
+        let reply = server.http(&format!("{}\ncontent-encoding: {encoding}", json_head("Recommend")), body).unwrap();
+        assert!(reply.0 == status && reply.2.contains(naming), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_error_keeps_its_code_and_both_its_ends() {
+    let kindred = Kindred::new();
+    let server = kindred.serve();
+    let request = RecommendRequest { return_attributes: vec!["é".repeat(20_000) + "end"], ..Default::default() };
+    let status = RecommendationServiceClient::new(server.channel().await).recommend(request).await.unwrap_err();
+    assert_eq!(status.code(), Code::InvalidArgument);
+    assert!(status.message().starts_with("return_attributes") && status.message().ends_with("end\""));
+    assert!(3 * status.message().len() < 8 << 10);
+}
+
 #[test]
 fn rank_accounts_for_every_candidate_and_explanations_add_up() {
     let (kindred, _) = marketplace(40, 1_000);
@@ -116,9 +193,6 @@ fn fallbacks_and_gaps_are_named() {
 
 #[test]
 fn grpc_web_answers_over_http_1() {
-    use std::io::{Read, Write};
-
-    use prost::Message;
     let kindred = Kindred::new();
     kindred.import("events", "user,item\nann,tea\n");
     let server = kindred.serve();

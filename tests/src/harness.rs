@@ -132,6 +132,20 @@ impl Kindred {
     pub fn serve_with(&self, flags: &[&str]) -> Server {
         Server::start(self.command(&[&["serve"], flags].concat()))
     }
+
+    /// A server on SQLite and two threads, under the shell's `limits`, such as `ulimit -n 128`.
+    pub fn serve_within(&self, limits: &str) -> Server {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{limits}; exec \"$0\" serve --listen 127.0.0.1:0 --data data")]).arg(binary());
+        shell.current_dir(self.folder()).envs([("RAYON_NUM_THREADS", "2"), ("TOKIO_WORKER_THREADS", "2")]);
+        Server::start(shell)
+    }
+
+    /// Items with a kilobyte of text each, whose lists make long replies.
+    pub fn import_wordy_items(&self, count: usize) {
+        let rows: String = (0..count).map(|n| format!("i{n},{}end\n", "word ".repeat(200))).collect();
+        self.import("items", format!("id,text\n{rows}"));
+    }
 }
 
 /// Waits for what should soon be true.
@@ -179,19 +193,29 @@ impl Server {
         );
     }
 
-    /// Gives the reply's status, head and body. `head` is the method and the path, and any lines of headers.
-    pub fn http(&self, head: &str, body: &str) -> std::io::Result<(u16, String, String)> {
-        let ((first, headers), mut socket) =
-            (head.split_once('\n').unwrap_or((head, "")), TcpStream::connect(&self.address)?);
+    /// Sends a request's head, for a body of `length` bytes. `head` is the method and the path, and any lines of headers.
+    pub fn begin(&self, head: &str, length: usize) -> std::io::Result<TcpStream> {
+        let (first, headers) = head.split_once('\n').unwrap_or((head, ""));
         let key = self.key.iter().map(|key| format!("authorization: Bearer {key}"));
         let headers: String = headers.lines().map(String::from).chain(key).map(|line| line + "\r\n").collect();
-        socket.write_all(
-            format!("{first} HTTP/1.0\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
-        )?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply)?;
-        let (head, body) = reply.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?;
-        Ok((head[9..12].parse().unwrap(), head.into(), body.into()))
+        let mut socket = TcpStream::connect(&self.address)?;
+        socket.write_all(format!("{first} HTTP/1.0\r\n{headers}content-length: {length}\r\n\r\n").as_bytes())?;
+        Ok(socket)
+    }
+
+    /// Sends a whole request, and reads nothing yet.
+    pub fn send(&self, head: &str, body: impl AsRef<[u8]>) -> std::io::Result<TcpStream> {
+        let mut socket = self.begin(head, body.as_ref().len())?;
+        socket.write_all(body.as_ref()).map(|()| socket)
+    }
+
+    pub fn http(&self, head: &str, body: impl AsRef<[u8]>) -> std::io::Result<(u16, String, String)> {
+        read_reply(self.send(head, body)?)
+    }
+
+    /// Whether `/metrics` has this line, after `kindred_`.
+    pub fn reports(&self, metric: &str) -> bool {
+        self.http("GET /metrics", "").unwrap().2.contains(&format!("kindred_{metric}\n"))
     }
 
     pub async fn channel(&self) -> Channel {
@@ -201,9 +225,7 @@ impl Server {
     /// Calls a method through JSON. An error is its gRPC code and message.
     pub fn try_call(&self, method: &str, request: Value) -> Result<Value, (tonic::Code, String)> {
         let lost = |_| (tonic::Code::Unavailable, "the connection was lost".to_owned());
-        let (status, _, body) = self
-            .http(&format!("POST {}\ncontent-type: application/json", methods()[method]), &request.to_string())
-            .map_err(lost)?;
+        let (status, _, body) = self.http(&json_head(method), request.to_string()).map_err(lost)?;
         let last: Value =
             serde_json::from_str(body.lines().last().unwrap_or_default()).map_err(|error| lost(error.into()))?;
         match (status != 200).then_some(&last).or(last.get("error")) {
@@ -233,6 +255,24 @@ impl Server {
     pub fn recommended(&self, request: Value) -> Vec<String> {
         ids(&self.call("Recommend", request)["items"])
     }
+}
+
+pub fn json_head(method: &str) -> String {
+    format!("POST {}\ncontent-type: application/json", methods()[method])
+}
+
+/// Gives the reply's status, head and body.
+pub fn read_reply(mut socket: TcpStream) -> std::io::Result<(u16, String, String)> {
+    let mut reply = Vec::new();
+    socket.read_to_end(&mut reply)?;
+    let reply = String::from_utf8_lossy(&reply);
+    let (head, body) = reply.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?;
+    Ok((head[9..12].parse().unwrap(), head.into(), body.into()))
+}
+
+/// A message as the body of a gRPC call.
+pub fn framed(message: &[u8]) -> Vec<u8> {
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
 
 pub fn ids(entries: &Value) -> Vec<String> {

@@ -29,5 +29,6 @@ mod reimport;
 mod rentals;
 mod shop;
 mod simulation;
+mod stalls;
 mod store;
 mod vectors;

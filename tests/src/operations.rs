@@ -1,7 +1,5 @@
 //! Limits, overload, metrics, settings and shutdown.
 
-use std::process::Command;
-
 use futures::StreamExt;
 use kindred_proto::v1::evaluation_service_client::EvaluationServiceClient;
 use kindred_proto::v1::recommendation_service_client::RecommendationServiceClient;
@@ -9,21 +7,14 @@ use kindred_proto::v1::{self, StreamRecommendRequest};
 use serde_json::{Map, Value, json};
 use tonic::Code;
 
-use crate::harness::{Kindred, Server, binary, eventually, marketplace};
+use crate::harness::{Kindred, eventually, framed, json_head, marketplace};
 use crate::jobs::start_endless_job;
 
 #[test]
 fn each_limit_is_refused_by_name_within_a_cap_on_memory_and_processor_time() {
     let kindred = Kindred::on_sqlite();
     kindred.import("events", "user,item\nann,tea\n");
-    let mut shell = Command::new("sh");
-    let script = "ulimit -d 2500000; ulimit -t 30; exec \"$0\" serve --listen 127.0.0.1:0 --data data";
-    shell
-        .args(["-c", script])
-        .arg(binary())
-        .current_dir(kindred.folder())
-        .envs([("RAYON_NUM_THREADS", "2"), ("TOKIO_WORKER_THREADS", "2")]);
-    let server = Server::start(shell);
+    let server = kindred.serve_within("ulimit -d 2500000; ulimit -t 30");
     let fields: Map<String, Value> = (0..1_001).map(|n| (format!("f{n}"), n.into())).collect();
     let many = |count, one: Value| Value::Array(vec![one; count]);
     for (method, request, limit) in [
@@ -41,8 +32,11 @@ fn each_limit_is_refused_by_name_within_a_cap_on_memory_and_processor_time() {
     ] {
         server.refuses(method, request, Code::InvalidArgument, limit);
     }
-    let declared = format!("POST {}\ncontent-type: application/json", crate::harness::methods()["Recommend"]);
-    assert!(server.http(&declared, &" ".repeat((64 << 20) + 1)).map_or(true, |reply| reply.2.contains("64 MiB")));
+    let reply = server.http(&json_head("Recommend"), " ".repeat((64 << 20) + 1));
+    assert!(reply.map_or(true, |reply| reply.2.contains("64 MiB")));
+    let web_head = format!("POST {}\ncontent-type: application/grpc-web", crate::harness::methods()["StreamRecommend"]);
+    let empty_requests = [0x0a, 0].repeat(16 << 20);
+    assert!(server.http(&web_head, framed(&empty_requests)).unwrap().2.contains("grpc-status:3"));
     let endless = json!({"model": "m", "recipe": {"algorithm": "als", "settings": {"iterations": 100_000, "tolerance": 0, "factors": 256}}});
     (0..100).for_each(|_| _ = server.call("Train", endless.clone()));
     server.refuses("Train", endless, Code::ResourceExhausted, "100 jobs");
@@ -90,6 +84,55 @@ async fn a_deadline_stops_the_work() {
     // Long work takes turns, so this waits for as long as the evaluation goes on.
     let id = server.call("Train", json!({"model": "m", "recipe": {"algorithm": "popular"}}))["job"]["id"].clone();
     eventually(|| server.call("GetJob", json!({"id": id}))["job"]["version"] == 1);
+}
+
+#[test]
+fn a_deadline_is_named_and_counted_in_every_form() {
+    let (kindred, _) = marketplace(40, 300);
+    let server = kindred.serve();
+    let job = start_endless_job(&server);
+    let hurried = |head: &str, body: &[u8]| server.http(&format!("{head}\ngrpc-timeout: 500m"), body).unwrap();
+    // An evaluation waits for its turn behind the job.
+    let recipe = Some(v1::Recipe { algorithm: "popular".into(), ..Default::default() });
+    let request = prost::Message::encode_to_vec(&v1::EvaluateRequest { recipe, ..Default::default() });
+    let web_head = format!("POST {}\ncontent-type: application/grpc-web", crate::harness::methods()["Evaluate"]);
+    assert!(hurried(&web_head, &framed(&request)).1.contains("grpc-status: 4"));
+    let (status, _, body) = hurried(&json_head("Evaluate"), br#"{"recipe": {"algorithm": "popular"}}"#);
+    assert!(status == 504 && body.contains(r#""code":4"#), "{status} {body}");
+    let (_, _, lines) = hurried(&json_head("WatchJob"), json!({"id": job}).to_string().as_bytes());
+    assert!(lines.lines().last().unwrap().contains(r#""code":4"#), "{lines}");
+    assert!(server.reports(r#"requests_total{method="Evaluate",code="DeadlineExceeded"} 2"#));
+    assert!(server.reports(r#"requests_total{method="WatchJob",code="DeadlineExceeded"} 1"#));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn training_gives_way_but_is_not_in_the_idle_class() {
+    let (kindred, _) = marketplace(40, 300);
+    let server = kindred.serve();
+    start_endless_job(&server);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", server.child.id())).unwrap();
+    let mut stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+    let stat = stats.find(|stat| stat.contains("(kindred-train")).unwrap();
+    let fields: Vec<_> = stat.split(' ').collect();
+    // By proc_pid_stat(5), these are the nice value and the policy, of which 3 is SCHED_BATCH.
+    assert!(fields[18].parse::<i32>().unwrap() >= 10 && fields[40] == "3", "{stat}");
+}
+
+#[test]
+fn a_value_in_the_file_of_settings_is_taken_as_it_is_written() {
+    let kindred = Kindred::new();
+    for (written, meant) in [
+        ("pa$word${HOME}$", "pa$word${HOME}$"),
+        (r#"a\b'c"d#e f\"#, r#"a\b'c"d#e f\"#),
+        (r#""$HOME # kept" # dropped"#, "$HOME # kept"),
+        ("'it's $5'", "it's $5"),
+        ("plain # dropped", "plain"),
+    ] {
+        kindred.write("kindred.env", format!("KINDRED_DATA={written}\r\n"));
+        let output = kindred.command(&["algorithms", "--config", "kindred.env"]).env_clear().output().unwrap();
+        assert!(kindred.folder().join(meant).is_dir(), "{written}: {output:?}");
+    }
 }
 
 #[test]

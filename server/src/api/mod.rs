@@ -14,7 +14,7 @@ mod transfer;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use kindred_feature_store::{Error, Result};
 use kindred_proto::v1::admin_service_server::AdminServiceServer;
 use kindred_proto::v1::data_service_server::DataServiceServer;
@@ -24,6 +24,7 @@ use kindred_proto::v1::placement_service_server::PlacementServiceServer;
 use kindred_proto::v1::recommendation_service_server::RecommendationServiceServer;
 use kindred_proto::v1::segment_service_server::SegmentServiceServer;
 use tokio::sync::Semaphore;
+use tonic::codec::CompressionEncoding;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
@@ -41,8 +42,21 @@ struct Api {
     turns: Arc<Semaphore>,
 }
 
+/// gRPC sends an error's message in a header, where a byte may take three, and clients refuse headers over 8 KiB.
+const ERROR_BYTES: usize = 2_400;
+
+/// Keeps both ends of a long message, since the place comes first and the cause last.
+fn abridged(message: String) -> String {
+    if message.len() <= ERROR_BYTES {
+        return message;
+    }
+    let start = &message[..message.floor_char_boundary(ERROR_BYTES / 2)];
+    let end = &message[message.ceil_char_boundary(message.len() - ERROR_BYTES / 2)..];
+    format!("{start} [...] {end}")
+}
+
 pub fn status(error: Error) -> Status {
-    let message = error.to_string();
+    let message = abridged(error.to_string());
     match error {
         Error::Invalid { .. } => Status::invalid_argument(message),
         Error::NotFound(_) => Status::not_found(message),
@@ -95,17 +109,14 @@ impl Api {
         }
     }
 
-    /// Streams the pages that `open` gives by number, working on each only when the one before has been taken.
-    async fn pages<T: Send + 'static, P: Fn(usize) -> Result<Option<T>> + Send + Sync + 'static>(
-        &self,
-        open: impl FnOnce(&Access) -> Result<P> + Send + 'static,
-    ) -> Reply<Replies<T>> {
-        let (api, page) = (self.clone(), Arc::new(self.blocking(open).await?));
-        let pages = futures::stream::try_unfold(0, move |n| {
-            let (api, page) = (api.clone(), page.clone());
-            async move { Ok(api.blocking(move |_| page(n)).await?.map(|message| (message, n + 1))) }
+    /// Streams messages that take work, making each only when the one before has been taken.
+    fn lazily<T: Send + 'static>(&self, messages: impl Iterator<Item = Result<T>> + Send + 'static) -> Replies<T> {
+        let api = self.clone();
+        let replies = futures::stream::try_unfold(messages, move |mut messages| {
+            let api = api.clone();
+            async move { api.blocking(move |_| Ok(messages.next().transpose()?.map(|next| (next, messages)))).await }
         });
-        Ok(Response::new(Box::pin(pages)))
+        replies.boxed()
     }
 
     async fn unary<Q: Send + 'static, A: Send + 'static>(
@@ -122,11 +133,18 @@ impl Api {
 pub fn services(host: Arc<Host>, unless_granted: Grant) -> Routes {
     let access = Access { host, grant: unless_granted.into() };
     let api = Api { access, turns: Arc::new(Semaphore::new(rayon::current_num_threads())) };
-    Routes::new(DataServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(ModelServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(EvaluationServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(PlacementServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(SegmentServiceServer::new(api.clone()).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(RecommendationServiceServer::new(api).max_decoding_message_size(MESSAGE_BYTES))
+    macro_rules! service {
+        ($server:ident) => {
+            $server::new(api.clone())
+                .max_decoding_message_size(MESSAGE_BYTES)
+                .accept_compressed(CompressionEncoding::Gzip)
+        };
+    }
+    Routes::new(service!(DataServiceServer))
+        .add_service(service!(AdminServiceServer))
+        .add_service(service!(ModelServiceServer))
+        .add_service(service!(EvaluationServiceServer))
+        .add_service(service!(PlacementServiceServer))
+        .add_service(service!(SegmentServiceServer))
+        .add_service(service!(RecommendationServiceServer))
 }

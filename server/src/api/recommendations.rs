@@ -1,26 +1,36 @@
 use futures::{StreamExt, TryStreamExt};
 use kindred_proto::v1;
 use kindred_proto::v1::recommendation_service_server::RecommendationService;
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply};
-use crate::pipeline::{self, Question};
+use crate::pipeline::{self, Batched, Question};
 
 impl Api {
     /// Answers a stream's batches in order. Two are in progress at once, so the cores stay busy between them.
-    fn batches<B: Send + 'static, Q: Question, R: Send + 'static>(
+    fn batches<B: Send + 'static, Q: Batched, R: Send + 'static>(
         &self,
         request: Request<Streaming<B>>,
         open: fn(B) -> Vec<Q>,
         close: fn(Vec<Q::Answer>) -> R,
     ) -> Reply<Replies<R>> {
-        let ((api, batches), mut seen) = (self.open(request), 0);
+        let (api, batches) = self.open(request);
+        let mut seen = 0;
         let answers = batches.map_ok(move |batch| {
-            let (api, questions, first) = (api.clone(), open(batch), seen);
+            let questions = open(batch);
+            let first = seen;
             seen += questions.len();
-            async move { api.blocking(move |access| Q::answer_all(access, questions, first)).await.map(close) }
+            let api = api.clone();
+            async move {
+                let begun = api.blocking(move |access| {
+                    let mut messages = pipeline::answer_batch(access.clone(), questions, first)?;
+                    Ok((messages.next().transpose()?, messages))
+                });
+                let (message, rest) = begun.await?;
+                Ok::<_, Status>(futures::stream::iter(message.map(Ok)).chain(api.lazily(rest)).map_ok(close))
+            }
         });
-        Ok(Response::new(answers.try_buffered(2).boxed()))
+        Ok(Response::new(answers.try_buffered(2).try_flatten().boxed()))
     }
 }
 
@@ -74,7 +84,8 @@ impl RecommendationService for Api {
 
     async fn export_vectors(&self, request: Request<v1::ExportVectorsRequest>) -> Reply<Self::ExportVectorsStream> {
         let (api, r) = self.open(request);
-        api.pages(|access| pipeline::vectors(access, r)).await
+        let page = api.blocking(|access| pipeline::vectors(access, r)).await?;
+        Ok(Response::new(api.lazily((0..).map_while(move |number| page(number).transpose()))))
     }
 
     type ExportRecommendationsStream = Replies<v1::ExportRecommendationsResponse>;
@@ -84,7 +95,8 @@ impl RecommendationService for Api {
         request: Request<v1::ExportRecommendationsRequest>,
     ) -> Reply<Self::ExportRecommendationsStream> {
         let (api, r) = self.open(request);
-        api.pages(|access| pipeline::everyone(access, r.request.unwrap_or_default())).await
+        let messages = api.blocking(|access| pipeline::everyone(access, r.request.unwrap_or_default())).await?;
+        Ok(Response::new(api.lazily(messages)))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::ExplainResponse> {

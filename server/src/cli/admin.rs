@@ -10,6 +10,8 @@ use super::{Client, export, import, output};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Scope {
+    /// Only recommend, rank, predict and record events
+    Serve,
     /// Whatever changes nothing
     Read,
     /// Also events, users, items and training
@@ -18,10 +20,21 @@ pub enum Scope {
     Admin,
 }
 
+impl From<Scope> for v1::KeyScope {
+    fn from(scope: Scope) -> Self {
+        match scope {
+            Scope::Serve => Self::Serve,
+            Scope::Read => Self::Read,
+            Scope::Write => Self::Write,
+            Scope::Admin => Self::Admin,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Key {
     /// Make one, and print its secret, which cannot be had again
-    #[command(after_help = "Example: kindred key create website --scope read --datasets shop")]
+    #[command(after_help = "Example: kindred key create website --scope serve --datasets shop")]
     Create {
         name: String,
         #[arg(long)]
@@ -32,13 +45,13 @@ pub enum Key {
     },
     /// List them
     List,
-    /// Revoke one
+    /// Revoke one, and end the calls that are open under it
     Delete { name: String },
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Manage API keys. Once there is one, a server asks every caller for one.
+    /// Manage API keys. Once there has been one, a server asks every caller for one.
     #[command(subcommand)]
     Key(Key),
     /// Save a dataset, with its models, as one SQLite file, while it serves
@@ -65,7 +78,7 @@ pub async fn run(client: &Client, command: Command, json: bool) -> anyhow::Resul
     let (mut admin, dataset) = (client.admin(), client.dataset.clone());
     match command {
         Command::Key(Key::Create { name, scope, datasets }) => {
-            let scope = [v1::KeyScope::Read, v1::KeyScope::Write, v1::KeyScope::Admin][scope as usize].into();
+            let scope = v1::KeyScope::from(scope).into();
             let reply = admin.create_key(v1::CreateKeyRequest { key: Some(v1::Key { name, scope, datasets }) }).await?;
             output::reply(json, reply.get_ref(), |reply| reply.secret.clone())
         }

@@ -7,6 +7,7 @@ mod experiments;
 mod exposure;
 mod indexing;
 mod jobs;
+mod keys;
 mod lifecycle;
 mod log;
 mod models;
@@ -18,11 +19,12 @@ mod workers;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-pub use access::{Access, Grant, Keys};
+pub use access::{Access, Grant};
 pub use documents::{Configuration, body};
 pub use erasure::SCRUB;
 pub use experiments::ExperimentCounts;
 pub use jobs::{Jobs, Order};
+pub use keys::Keys;
 use kindred_feature_store::filter::FilterCache;
 use kindred_feature_store::{Dataset, Error, Result, Storage};
 pub use lifecycle::Promotion;
@@ -81,7 +83,7 @@ impl Host {
         if let Some(keys) = self.keys.get() {
             return Ok(keys);
         }
-        let keys = Keys::new(Dataset::open(self.storage.locate(Keys::DATASET))?)?;
+        let keys = Keys::open(&self.storage)?;
         Ok(self.keys.get_or_init(|| keys))
     }
 

@@ -1,5 +1,6 @@
 //! From a request to its answer: eligible items, the model, the top k. Everything here is synchronous.
 
+mod batch;
 mod bundles;
 mod cases;
 mod everyone;
@@ -14,6 +15,7 @@ mod similar;
 
 use std::sync::Arc;
 
+pub use batch::{Batched, answer_batch};
 pub use bundles::bundles;
 pub use cases::cases;
 pub use everyone::everyone;
@@ -22,14 +24,11 @@ pub use features::features;
 pub use health::health;
 use kindred_feature_store::{Error, Result, Snapshot};
 use kindred_models::Task;
-use rayon::prelude::*;
+use kindred_proto::v1::KeyScope;
 pub use similar::{similar, vectors};
 
 use crate::host::{Access, Hosted, Served};
 use crate::placements::Route;
-
-/// The most requests of a batch that one thread answers together.
-const CHUNK: usize = 128;
 
 /// The data and the model that a request is answered from.
 #[derive(Clone)]
@@ -54,6 +53,9 @@ pub struct Address<'a> {
 impl Target {
     /// May load the dataset and the model.
     pub fn find(access: &Access, task: Task, address: Address<'_>) -> Result<Self> {
+        if address.as_of.is_some() && !access.grant.includes(KeyScope::Read) {
+            return Err(Error::Denied("as_of: it shows the past, which needs a key with the scope read".into()));
+        }
         let hosted = access.dataset(address.dataset)?;
         let current = hosted.dataset.snapshot()?;
         if !address.placement.is_empty() && (!address.model.is_empty() || address.version > 0) {
@@ -94,38 +96,6 @@ pub trait Question: Sized + Send + 'static {
     fn answer(self, access: &Access) -> Result<Self::Answer> {
         let target = Target::find(access, Self::TASK, self.address())?;
         self.answer_from(&target)
-    }
-
-    /// Answers on all cores. An error names its request by its position, counted from `first`.
-    fn answer_all(access: &Access, questions: Vec<Self>, first: usize) -> Result<Vec<Self::Answer>> {
-        crate::limits::check_count("the length of requests", questions.len())?;
-        Self::answer_each(questions, first, |address| Target::find(access, Self::TASK, address))
-    }
-
-    fn answer_each(
-        questions: Vec<Self>,
-        first: usize,
-        find: impl Fn(Address<'_>) -> Result<Target>,
-    ) -> Result<Vec<Self::Answer>> {
-        let mut chunks: Vec<(usize, Target, Vec<Self>)> = Vec::new();
-        let longest = questions.len().div_ceil(rayon::current_num_threads()).min(CHUNK);
-        for (position, question) in (first..).zip(questions) {
-            let alike = chunks.last_mut().filter(|(.., chunk)| chunk[0].address() == question.address());
-            let target = match alike {
-                Some((.., chunk)) if chunk.len() < longest => {
-                    chunk.push(question);
-                    continue;
-                }
-                Some((_, target, _)) => target.clone(),
-                None => find(question.address()).map_err(|error| placed(error, position))?,
-            };
-            chunks.push((position, target, vec![question]));
-        }
-        let answers = chunks
-            .into_par_iter()
-            .with_max_len(1)
-            .map(|(first, target, chunk)| Self::answer_chunk(chunk, &target, first));
-        itertools::Itertools::flatten_ok(answers.collect::<Vec<_>>().into_iter()).collect()
     }
 
     /// Answers requests that share a target, on one thread.

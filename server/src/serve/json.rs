@@ -1,19 +1,28 @@
 //! Protobuf's JSON form over HTTP. A JSON call becomes a gRPC call to the same service, so it has no handlers.
 
+use std::io::Read;
+
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
-use axum::http::{HeaderValue, Method, StatusCode, Version, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures::StreamExt;
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
+use super::protocol::Protocol;
 use crate::limits::MESSAGE_BYTES;
 use crate::messages::method;
+
+/// A body up to this size is parsed on an async thread.
+const SMALL_BODY: usize = 64 << 10;
+/// So much of the reply to a stream of requests is held back, so that an early failure has a status of its own.
+const HELD_BYTES: usize = 1 << 20;
 
 /// Encodes any message, and decodes those of one type into lines of JSON.
 #[derive(Clone)]
@@ -59,12 +68,8 @@ impl Decoder for Lines {
     }
 }
 
-pub fn is_grpc(request: &Request) -> bool {
-    request.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
 pub async fn transcode(request: Request, grpc: Next) -> Response {
-    if is_grpc(&request) {
+    if Protocol::of(request.headers()) != Protocol::Json {
         return grpc.run(request).await;
     }
     let content_type = request.headers().get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
@@ -72,7 +77,7 @@ pub async fn transcode(request: Request, grpc: Next) -> Response {
     let answer = match method(request.uri().path()) {
         None => Err(Status::not_found(format!("there is no method {}", request.uri().path()))),
         Some(_) if !is_json => Err(Status::invalid_argument("use POST, with content-type: application/json")),
-        Some(method) => call(&method, request, grpc).await,
+        Some(method) => call(&method.descriptor, request, grpc).await,
     };
     answer.map_or_else(
         |status| failure(&status),
@@ -92,13 +97,44 @@ fn parse(method: &MethodDescriptor, text: &[u8]) -> serde_json::Result<Vec<Dynam
     }
 }
 
+fn too_long() -> Status {
+    Status::out_of_range(format!("the body is unreadable, or over the limit of {} MiB", MESSAGE_BYTES >> 20))
+}
+
+fn is_gzipped(headers: &HeaderMap) -> Result<bool, Status> {
+    match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
+        None | Some(b"identity") => Ok(false),
+        Some(b"gzip" | b"x-gzip") => Ok(true),
+        Some(_) => Err(Status::invalid_argument("content-encoding: use gzip, or none")),
+    }
+}
+
+fn gunzip(packed: &[u8]) -> Result<Bytes, Status> {
+    let mut text = Vec::new();
+    let read = flate2::read::MultiGzDecoder::new(packed).take(MESSAGE_BYTES as u64 + 1).read_to_end(&mut text);
+    read.map_err(|error| Status::invalid_argument(format!("content-encoding: the body is not gzip: {error}")))?;
+    if text.len() > MESSAGE_BYTES { Err(too_long()) } else { Ok(text.into()) }
+}
+
+async fn requests(method: &MethodDescriptor, headers: &HeaderMap, body: Body) -> Result<Vec<DynamicMessage>, Status> {
+    let is_gzipped = is_gzipped(headers)?;
+    let body = to_bytes(body, MESSAGE_BYTES).await.map_err(|_| too_long())?;
+    let is_quick = !is_gzipped && body.len() <= SMALL_BODY;
+    let method = method.clone();
+    let decode = move || {
+        let text = if is_gzipped { gunzip(&body)? } else { body };
+        parse(&method, &text).map_err(|error| Status::invalid_argument(error.to_string()))
+    };
+    if is_quick {
+        return decode();
+    }
+    tokio::task::spawn_blocking(decode).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
 /// A stream is its messages one after another, each on a line.
 async fn call(method: &MethodDescriptor, request: Request, grpc: Next) -> Result<Body, Status> {
     let (mut head, body) = request.into_parts();
-    let too_long =
-        |_| Status::out_of_range(format!("the body is unreadable, or over the limit of {} MiB", MESSAGE_BYTES >> 20));
-    let messages = parse(method, &to_bytes(body, MESSAGE_BYTES).await.map_err(too_long)?);
-    let messages = futures::stream::iter(messages.map_err(|error| Status::invalid_argument(error.to_string()))?);
+    let messages = futures::stream::iter(requests(method, &head.headers, body).await?);
     head.headers.remove(header::CONTENT_LENGTH);
     let request = tonic::Request::from_parts(MetadataMap::from_headers(head.headers), head.extensions, messages);
     let service = tower::service_fn(|mut request: Request<tonic::body::Body>| {
@@ -109,17 +145,23 @@ async fn call(method: &MethodDescriptor, request: Request, grpc: Next) -> Result
     let path = head.uri.into_parts().path_and_query.ok_or_else(|| Status::not_found("the path is empty"))?;
     let mut client = tonic::client::Grpc::new(service).max_decoding_message_size(usize::MAX);
     let mut lines = client.streaming(request, path, Lines(method.output())).await?.into_inner();
-    if method.is_client_streaming() || !method.is_server_streaming() {
-        return Ok(lines.try_concat().await?.into());
+    let most_held = match (method.is_server_streaming(), method.is_client_streaming()) {
+        (false, _) => usize::MAX,
+        (true, true) => HELD_BYTES,
+        (true, false) => 0,
+    };
+    let mut held = Vec::new();
+    while held.len() <= most_held {
+        let Some(line) = lines.message().await? else { return Ok(held.into()) };
+        held.extend(line);
     }
     // Once a line has gone, the status is 200, and an error can only be the last line.
-    let first = futures::stream::iter(lines.message().await?.map(Ok));
-    let line = |line: Result<Vec<u8>, Status>| {
-        Ok::<_, Status>(
-            line.unwrap_or_else(|status| format!("{}\n", serde_json::json!({ "error": described(&status) })).into()),
-        )
-    };
-    Ok(Body::from_stream(first.chain(lines).map(line)))
+    let rest = lines.map(|line| line.unwrap_or_else(|status| error_line(&status)));
+    Ok(Body::from_stream(futures::stream::iter([held]).chain(rest).map(Ok::<_, Status>)))
+}
+
+pub fn error_line(status: &Status) -> Vec<u8> {
+    format!("{}\n", serde_json::json!({ "error": described(status) })).into()
 }
 
 fn described(status: &Status) -> serde_json::Value {

@@ -1,7 +1,14 @@
 //! The server: one port for gRPC, gRPC-Web, JSON, the console, health and metrics.
 
+mod bodies;
+mod call;
+mod connections;
 mod guard;
+mod in_flight;
 mod json;
+mod origins;
+mod pace;
+mod protocol;
 mod settings;
 mod tls;
 
@@ -11,34 +18,48 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use axum::Router;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use connections::{Connections, Endpoint};
 use futures::FutureExt;
 use guard::Guard;
+use in_flight::InFlight;
 use kindred_feature_store::Time;
+use kindred_proto::v1::KeyScope;
 pub use settings::{LogFormat, Settings, address};
 use tokio::net::TcpListener;
 use tonic::Status;
-use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::host::{Faults, Grant, Host, blocking};
+use crate::host::{Faults, Grant, Host, Keys, blocking};
 use crate::{api, console, messages, metrics};
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(200);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 const QUICK_LOAD: Duration = Duration::from_secs(2);
-const PING_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 struct Readiness(Arc<AtomicBool>, HealthReporter);
 
 impl Readiness {
+    /// Keeps it true to whether calls are being taken.
+    async fn follow(&self, in_flight: &InFlight) {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let is_ready = !in_flight.is_jammed();
+            if is_ready != self.0.load(Ordering::Relaxed) {
+                self.set(is_ready).await;
+            }
+        }
+    }
+
     async fn set(&self, is_ready: bool) {
         self.0.store(is_ready, Ordering::Relaxed);
         for service in messages::service_names().chain([String::new()]) {
@@ -50,7 +71,8 @@ impl Readiness {
 }
 
 async fn scrape(guard: Arc<Guard>, request: Request) -> Result<Response, Status> {
-    guard.grant(&request)?.require_all_datasets().map_err(api::status)?;
+    let grant = guard.grant(&request)?;
+    grant.require(KeyScope::Read).and(grant.require_all_datasets()).map_err(api::status)?;
     let read = move || {
         let mut model_ages = Vec::new();
         for hosted in guard.host.opened() {
@@ -65,7 +87,7 @@ async fn scrape(guard: Arc<Guard>, request: Request) -> Result<Response, Status>
                 models.map(|model| (hosted.name.clone(), model.name, (Time::now() - model.created).0 / 1_000_000)),
             );
         }
-        let in_flight = guard.most_in_flight - guard.places.available_permits();
+        let in_flight = guard.in_flight.count();
         Ok(metrics::render(metrics::Readings { in_flight, jobs: guard.host.jobs.count(), model_ages }))
     };
     let text = blocking(read).await.map_err(api::status)?;
@@ -89,6 +111,34 @@ async fn repeat(host: &Arc<Host>, mut faults: Faults, interval: Duration, work: 
     }
 }
 
+/// Watches the keys and the calls in flight, for as long as the server runs.
+async fn sweep(guard: Arc<Guard>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        // A key closes the server even if it is lost again before any call comes.
+        guard.host.keys().and_then(Keys::are_required).ok();
+        guard.in_flight.sweep();
+    }
+}
+
+/// Refuses to start where strangers would need no key.
+fn check_keys(keys: &Keys, settings: &Settings) -> anyhow::Result<()> {
+    let listen = settings.listen;
+    if settings.keyless {
+        keys.waive().context("--keyless")?;
+    }
+    if keys.is_empty()? {
+        ensure!(
+            listen.ip().is_loopback(),
+            "anyone who can reach {listen} could read and change everything: first run `kindred key create NAME --scope admin`"
+        );
+        if keys.are_required()? {
+            tracing::warn!("{}", guard::NO_KEYS_LEFT);
+        }
+    }
+    Ok(())
+}
+
 /// Huge pages make loading quick. Later, the request that first touched one would wait while all 2 MiB were cleared,
 /// which takes milliseconds in a virtual machine.
 fn stop_taking_huge_pages() {
@@ -105,21 +155,15 @@ pub struct Server {
 
 impl Server {
     pub async fn bind(host: Arc<Host>, settings: Settings) -> anyhow::Result<Self> {
+        tokio::task::block_in_place(|| check_keys(host.keys()?, &settings))?;
         let Settings { listen, tls_cert, tls_key, allow_origin, max_in_flight, grace, .. } = settings;
-        let (is_local, is_keyless) =
-            (listen.ip().is_loopback(), tokio::task::block_in_place(|| host.keys()?.is_empty())?);
-        ensure!(
-            is_local || !is_keyless,
-            "anyone who can reach {listen} could read and change everything: first run `kindred key create NAME --scope admin`"
-        );
         let tls = tls_cert.zip(tls_key).map(|(certificate, key)| tls::acceptor(&certificate, &key)).transpose()?;
-        if !is_local && tls.is_none() {
+        if !listen.ip().is_loopback() && tls.is_none() {
             tracing::warn!("keys and data will cross the network unencrypted, unless a proxy adds TLS: see --tls-cert");
         }
         let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let (most_in_flight, places) =
-            (max_in_flight.into(), Arc::new(tokio::sync::Semaphore::new(max_in_flight.into())));
-        let guard = Arc::new(Guard { host, is_local, allowed_origins: allow_origin, most_in_flight, places });
+        let in_flight = InFlight::new(max_in_flight.into());
+        let guard = Arc::new(Guard { host, allowed_origins: allow_origin, in_flight });
         Ok(Self { guard, listener, tls, grace: Duration::from_micros(grace.0 as u64) })
     }
 
@@ -127,7 +171,7 @@ impl Server {
         self.listener.local_addr()
     }
 
-    fn routes(&self) -> anyhow::Result<(Routes, Readiness)> {
+    fn routes(&self) -> anyhow::Result<(Router, Readiness)> {
         let (reporter, health) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -140,10 +184,11 @@ impl Server {
             if is_ready.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
         };
         let routes = api::services(guard.host.clone(), Grant::NOTHING)
-            .add_service(health)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
+            .add_service(health.accept_compressed(Gzip))
+            .add_service(reflection().build_v1()?.accept_compressed(Gzip))
+            .add_service(reflection().build_v1alpha()?.accept_compressed(Gzip))
             .into_axum_router()
+            .layer(from_fn(bodies::note_trailers))
             .layer(tonic_web::GrpcWebLayer::new())
             .layer(from_fn(json::transcode))
             .layer(from_fn_with_state(guard.clone(), guard::guard))
@@ -156,12 +201,14 @@ impl Server {
                     scrape(guard, request).map(|text| text.unwrap_or_else(|status| json::failure(&status)))
                 }),
             );
-        Ok((routes.into(), readiness))
+        // Giving the state builds each route once, and not for each request.
+        Ok((routes.with_state(()), readiness))
     }
 
     /// Answers until `stop`. It is ready once the models are loaded, and a call before that waits for what it needs.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let ((routes, readiness), host) = (self.routes()?, &self.guard.host);
+        let (router, readiness) = self.routes()?;
+        let Guard { host, in_flight, .. } = &*self.guard;
         readiness.set(false).await;
         let mut loaded = std::pin::pin!(futures::future::maybe_done(async {
             let faults = round(host, Faults::default(), |host, faults| host.load_all(faults)).await;
@@ -172,29 +219,26 @@ impl Server {
         }));
         // Where loading is quick, the first connection waits for it, and never sees a server that is not ready.
         tokio::time::timeout(QUICK_LOAD, &mut loaded).await.ok();
-        let (stopping, stopped) = tokio::sync::oneshot::channel::<()>();
-        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
-        let (mut server, stopped) = (tonic::transport::Server::builder().accept_http1(true), stopped.map(drop));
-        let server = match self.tls {
-            Some(acceptor) => {
-                server.add_routes(routes).serve_with_incoming_shutdown(tls::accept(incoming, acceptor), stopped).boxed()
-            }
-            None => server.add_routes(routes).serve_with_incoming_shutdown(incoming, stopped).boxed(),
-        };
-        let mut server = tokio::spawn(server);
+        let (stop_accepting, stopping) = tokio::sync::watch::channel(());
+        let endpoint = Endpoint { router, tls: self.tls, stopping };
+        let mut server = tokio::spawn(Connections::new(in_flight.clone())?.serve(self.listener, endpoint));
+        // A set, so that the task ends with this function.
+        let mut sweeper = tokio::task::JoinSet::new();
+        sweeper.spawn(sweep(self.guard.clone()));
         let upkeep = async {
             loaded.as_mut().await;
-            repeat(host, loaded.take_output().unwrap_or_default(), UPKEEP_INTERVAL, Host::keep_up).await;
+            let rounds = repeat(host, loaded.take_output().unwrap_or_default(), UPKEEP_INTERVAL, Host::keep_up);
+            tokio::join!(rounds, readiness.follow(in_flight));
         };
         tokio::select! {
-            served = &mut server => return Ok(served??),
+            served = &mut server => return Ok(served?),
             _ = futures::future::join(upkeep, repeat(host, Faults::default(), FLUSH_INTERVAL, |host, faults| host.flush_logs(faults))) => {}
             () = stop => {}
         }
         tracing::info!("stopping");
         readiness.set(false).await;
         host.jobs.release_all();
-        drop(stopping);
+        drop(stop_accepting);
         // The end of the grace period is kept for storing the log and handing jobs on.
         let deadline = tokio::time::Instant::now() + self.grace;
         tokio::time::timeout(self.grace.mul_f32(0.8), server).await.ok();

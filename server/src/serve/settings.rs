@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use kindred_feature_store::Duration;
 
+use super::origins::Origin;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LogFormat {
     Text,
@@ -25,7 +27,10 @@ pub struct Settings {
     pub tls_key: Option<PathBuf>,
     /// Let pages from these call it, such as https://shop.example
     #[arg(long, env = "KINDRED_ALLOW_ORIGIN", value_delimiter = ',', value_name = "ORIGIN")]
-    pub allow_origin: Vec<String>,
+    pub allow_origin: Vec<Origin>,
+    /// Answer on loopback without a key, although there were keys once
+    #[arg(long, env = "KINDRED_KEYLESS")]
+    pub keyless: bool,
     /// Calls past this many are refused at once
     #[arg(long, env = "KINDRED_MAX_IN_FLIGHT", default_value_t = 512, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     pub max_in_flight: u16,
@@ -45,6 +50,7 @@ impl Settings {
             tls_cert,
             tls_key,
             allow_origin,
+            keyless: false,
             max_in_flight: 512,
             grace: Duration::SECOND,
             log_format: LogFormat::Text,

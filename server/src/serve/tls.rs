@@ -2,20 +2,12 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
-use futures::{Stream, StreamExt};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::server::TlsStream;
-use tonic::transport::server::TcpIncoming;
-
-const HANDSHAKE: Duration = Duration::from_secs(10);
-const HANDSHAKES_AT_ONCE: usize = 4_096;
 
 pub fn acceptor(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificate)
@@ -30,15 +22,4 @@ pub fn acceptor(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
         .context("--tls-cert and --tls-key")?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
-}
-
-pub fn accept(
-    incoming: TcpIncoming,
-    acceptor: TlsAcceptor,
-) -> impl Stream<Item = std::io::Result<TlsStream<TcpStream>>> {
-    let handshake = move |socket: std::io::Result<TcpStream>| {
-        let acceptor = acceptor.clone();
-        async move { tokio::time::timeout(HANDSHAKE, acceptor.accept(socket.ok()?)).await.ok()?.ok().map(Ok) }
-    };
-    incoming.map(handshake).buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(std::future::ready)
 }

@@ -30,8 +30,8 @@ const RENTALS: &str = "demo-rentals";
 pub(crate) async fn run(folder: Option<PathBuf>, console: Option<SocketAddr>) -> anyhow::Result<()> {
     let temporary = tempfile::tempdir()?;
     let host = Host::new(Storage::Folder(folder.clone().unwrap_or_else(|| temporary.path().into())), Lifetime::Server)?;
-    let has_keys = !tokio::task::block_in_place(|| host.keys()?.is_empty())?;
-    anyhow::ensure!(!has_keys, "this data folder has API keys: give the demo another with --data");
+    let has_keys = tokio::task::block_in_place(|| host.keys()?.are_required())?;
+    anyhow::ensure!(!has_keys, "this data folder needs API keys: give the demo another with --data");
     let server = Server::bind(host, Settings::plain(console.unwrap_or(([127, 0, 0, 1], 0).into()))).await?;
     let address = server.address()?.to_string();
     let client = async |dataset| Client::remote(&address, dataset, &Credentials::default()).await;
