@@ -1,109 +1,14 @@
-//! Binding names and evaluating, with SQL's three-valued logic: `Value::Missing` is NULL.
+//! Evaluating, with SQL's three-valued logic: `Value::Missing` is NULL.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use jiff::tz::TimeZone;
 
-use super::{Comparison, Expression, Name, Operator};
-use crate::{Duration, Kind, Time, Value, Word, parse_number};
+use super::{Comparison, Expression, Operator, arrays, calendar};
+use crate::{Time, Value, Word, parse_number};
 
 const EARTH_RADIUS_KM: f64 = 6371.0088;
-
-/// What a name stands for: a constant, or a leaf with its kind where that is known.
-pub(super) type Bound<L> = (Expression<L>, Option<Kind>);
-
-pub(super) fn constant<L>(value: Value) -> Bound<L> {
-    let kind = Kind::of(&value);
-    (Expression::Constant(value), kind)
-}
-
-impl Expression<Name> {
-    /// Resolves names, refuses what could never be true for want of the right kinds, and folds constants.
-    pub(super) fn bind<L>(
-        &self,
-        zone: &TimeZone,
-        resolve: &mut dyn FnMut(&Name) -> Result<Bound<L>, String>,
-    ) -> Result<Expression<L>, String> {
-        let (expression, kind) = self.typed(zone, resolve)?;
-        expect_condition(kind).map(|()| expression)
-    }
-
-    fn typed<L>(
-        &self,
-        zone: &TimeZone,
-        resolve: &mut dyn FnMut(&Name) -> Result<Bound<L>, String>,
-    ) -> Result<Bound<L>, String> {
-        let (operator, operands) = match self {
-            Self::Constant(value) => return Ok(constant(value.clone())),
-            Self::Leaf(name) => return resolve(name),
-            Self::Apply(operator, operands) => (*operator, operands),
-        };
-        let mut bound = operands.iter().map(|operand| operand.typed(zone, resolve)).collect::<Result<Vec<_>, _>>()?;
-        let kind = match operator {
-            Operator::And | Operator::Or | Operator::Not => {
-                bound.iter().try_for_each(|(_, kind)| expect_condition(*kind))?;
-                Some(Kind::Boolean)
-            }
-            Operator::Compare(_) | Operator::In | Operator::Between => {
-                align(operands, &mut bound, zone)?;
-                Some(Kind::Boolean)
-            }
-            Operator::IsNull | Operator::Any(_) | Operator::Overlaps | Operator::Contains => Some(Kind::Boolean),
-            Operator::Shift(_) | Operator::ToTime | Operator::ToDate => {
-                if let [(Expression::Constant(value), _)] = &bound[..] {
-                    Kind::Time.coerce(value.clone(), zone)?;
-                }
-                Some(Kind::Time)
-            }
-            Operator::MakeList => Some(Kind::List),
-            Operator::Lower => Some(Kind::Category),
-            Operator::Coalesce => bound.iter().find_map(|(_, kind)| *kind),
-            Operator::Add | Operator::Subtract => None,
-            _ => Some(Kind::Number),
-        };
-        let is_constant = bound.iter().all(|(operand, _)| matches!(operand, Expression::Constant(_)));
-        let applied = Expression::Apply(operator, bound.into_iter().map(|(operand, _)| operand).collect());
-        if is_constant {
-            let value = applied.evaluate(zone, &|_| Cow::Owned(Value::Missing)).into_owned();
-            return Ok(constant(value));
-        }
-        Ok((applied, kind))
-    }
-}
-
-fn expect_condition(kind: Option<Kind>) -> Result<(), String> {
-    match kind {
-        None | Some(Kind::Boolean | Kind::Number) => Ok(()),
-        Some(kind) => Err(format!("a {kind} is not a condition: compare it with something")),
-    }
-}
-
-/// Gives constants the kind of the field that they are compared with.
-fn align<L>(written: &[Expression<Name>], operands: &mut [Bound<L>], zone: &TimeZone) -> Result<(), String> {
-    let field = operands.iter().position(|(operand, _)| !matches!(operand, Expression::Constant(_)));
-    let Some((field, Some(kind))) = field.map(|field| (field, operands[field].1)) else { return Ok(()) };
-    let name = if let Expression::Leaf(name) = &written[field] { name.to_string() } else { "the operand".into() };
-    if kind == Kind::Vector {
-        return Err(format!("{name} is a vector, which cannot be compared"));
-    }
-    if kind == Kind::List {
-        return Err(format!("{name} is a list: use 'x' = ANY({name}) or {name} && ARRAY['x', 'y']"));
-    }
-    for (operand, _) in operands {
-        match operand {
-            Expression::Constant(Value::List(_)) => {
-                return Err(format!("{name} is compared with a list: use {name} = ANY(...)"));
-            }
-            Expression::Constant(value) if matches!(kind, Kind::Number | Kind::Boolean | Kind::Time) => {
-                let mismatch = format!("{name} is a {kind}, and {:?} is not", value.to_string());
-                *value = kind.coerce(std::mem::take(value), zone).map_err(|_| mismatch)?;
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
 
 impl<L> Expression<L> {
     pub(super) fn passes<'a>(&'a self, zone: &TimeZone, read: &impl Fn(&'a L) -> Cow<'a, Value>) -> bool {
@@ -111,7 +16,7 @@ impl<L> Expression<L> {
     }
 
     #[inline]
-    fn evaluate<'a>(&'a self, zone: &TimeZone, read: &impl Fn(&'a L) -> Cow<'a, Value>) -> Cow<'a, Value> {
+    pub(super) fn evaluate<'a>(&'a self, zone: &TimeZone, read: &impl Fn(&'a L) -> Cow<'a, Value>) -> Cow<'a, Value> {
         match self {
             Self::Constant(value) => Cow::Borrowed(value),
             Self::Leaf(leaf) => read(leaf),
@@ -133,37 +38,32 @@ impl<L> Expression<L> {
         let present = |n| Some(value(n)).filter(|value| !value.is_missing());
         let number = |n| as_number(&value(n));
         let time = |n| as_time(&value(n), zone);
-        let holds =
-            |comparison: Comparison, left: &Value, right: &Value| Some(comparison.holds(compare(left, right, zone)?));
         let finite = |number: f64| number.is_finite().then_some(Value::Number(number));
         let condition = match operator {
             Operator::Or => any(values().map(|value| truth(&value))),
             Operator::And => any(values().map(|value| truth(&value).map(|flag| !flag))).map(|flag| !flag),
             Operator::Not => truth(&value(0)).map(|flag| !flag),
             Operator::IsNull => Some(value(0).is_missing()),
-            Operator::Compare(comparison) => holds(comparison, &value(0), &value(1)),
-            Operator::In => {
-                let needle = present(0)?;
-                any(values().skip(1).map(|entry| holds(Comparison::Equal, &needle, &entry)))
+            Operator::IsTrue => Some(truth(&value(0)) == Some(true)),
+            Operator::Compare(comparison) => comparison.holds(&value(0), &value(1), zone),
+            Operator::AnyOf(comparison) => {
+                let needle = value(0);
+                any(values().skip(1).map(|entry| comparison.holds(&needle, &entry, zone)))
             }
             Operator::Between => {
                 let middle = value(0);
-                let outside =
-                    [holds(Comparison::Less, &middle, &value(1)), holds(Comparison::Greater, &middle, &value(2))];
-                any(outside.into_iter()).map(|flag| !flag)
+                let is_below = Comparison::Less.holds(&middle, &value(1), zone);
+                let is_above = Comparison::Greater.holds(&middle, &value(2), zone);
+                any([is_below, is_above].into_iter()).map(|flag| !flag)
             }
             Operator::Any(comparison) => {
-                let needle = present(0)?;
-                let matches = |word: &Word| match (comparison, &*needle) {
-                    (Comparison::Equal, Value::Text(needle)) => needle == word,
-                    _ => holds(comparison, &needle, &Value::Text(word.clone())) == Some(true),
-                };
-                Some(present(1)?.words().iter().any(matches))
+                let needle = value(0);
+                any(present(1)?.words().iter().map(|entry| comparison.holds_for_entry(&needle, entry, zone)))
             }
             Operator::Overlaps | Operator::Contains => {
                 let (held, wanted) = (present(0)?, present(1)?);
                 let (held, wanted) = (held.words(), wanted.words());
-                let mut found = wanted.iter().map(|word| held.contains(word));
+                let mut found = wanted.iter().map(|word| held.contains(word) && !arrays::is_null(word));
                 Some(if operator == Operator::Overlaps { found.any(|found| found) } else { found.all(|found| found) })
             }
             Operator::Add | Operator::Subtract => {
@@ -171,8 +71,9 @@ impl<L> Expression<L> {
                 // As with SQL's dates, times differ by days and move by days.
                 return match (number(0), number(1)) {
                     (Some(left), Some(right)) => finite(left + sign * right),
-                    (None, Some(days)) => Some(Value::Time(time(0)? + Duration::DAY.times(sign * days))),
-                    (None, None) if sign < 0.0 => finite((time(0)? - time(1)?).days()),
+                    (None, Some(days)) => calendar::add_days(time(0)?, sign * days, zone).map(Value::Time),
+                    (Some(days), None) if sign > 0.0 => calendar::add_days(time(1)?, days, zone).map(Value::Time),
+                    (None, None) if sign < 0.0 => finite(calendar::days_between(time(1)?, time(0)?, zone)),
                     _ => None,
                 };
             }
@@ -180,21 +81,46 @@ impl<L> Expression<L> {
             Operator::Divide => return finite(number(0)? / number(1)?),
             Operator::Remainder => return finite(number(0)? % number(1)?),
             Operator::Abs => return finite(number(0)?.abs()),
-            Operator::Shift(by) => return Some(Value::Time(time(0)? + by)),
-            Operator::ToTime => return time(0).map(Value::Time),
-            Operator::ToDate => return Time::from_local(time(0)?.local(zone).start_of_day(), zone).map(Value::Time),
+            Operator::Shift(interval) => return interval.after(time(0)?, zone).map(Value::Time),
+            Operator::ShiftLocal(interval) => return interval.after_local(time(0)?, zone).map(Value::Time),
+            Operator::Numeral | Operator::ToNumber => return to_number(&value(0)).map(Value::Number),
+            Operator::ToTime | Operator::ToLocalTime => return time(0).map(Value::Time),
+            Operator::ToDate => return calendar::date(time(0)?, zone).map(Value::Time),
             Operator::DistanceKm => return finite(distance_km([number(0)?, number(1)?, number(2)?, number(3)?])),
             Operator::Lower => return Some(Value::text(&present(0)?.to_string().to_lowercase())),
             Operator::Cardinality => return finite(present(0)?.words().len() as f64),
             Operator::Coalesce => return values().find(|value| !value.is_missing()).map(Cow::into_owned),
-            Operator::MakeList => return Some(Value::List(values().flat_map(|entry| entries(&entry, zone)).collect())),
+            Operator::MakeList => return Some(arrays::list(values(), zone)),
         };
         condition.map(Value::Boolean)
     }
 }
 
 impl Comparison {
-    fn holds(self, order: Ordering) -> bool {
+    #[inline]
+    fn holds(self, left: &Value, right: &Value, zone: &TimeZone) -> Option<bool> {
+        match (left, right) {
+            (Value::Text(left), Value::Text(right)) if self.is_equality() => {
+                Some((left == right) == (self == Self::Equal))
+            }
+            _ => compare(left, right, zone).map(|order| self.accepts(order)),
+        }
+    }
+
+    /// A list's entries are text, read as what they are compared with. One that cannot be so read is merely unequal.
+    #[inline]
+    fn holds_for_entry(self, needle: &Value, entry: &Word, zone: &TimeZone) -> Option<bool> {
+        let order = match needle {
+            _ if arrays::is_null(entry) => return None,
+            Value::Missing | Value::List(_) => return None,
+            Value::Text(word) if self == Self::Equal => return Some(word == entry),
+            Value::Number(number) => parse_number(entry.as_str()).and_then(|entry| number.partial_cmp(&entry)),
+            other => compare(other, &Value::Text(entry.clone()), zone),
+        };
+        order.map(|order| self.accepts(order)).or(self.is_equality().then_some(self == Self::NotEqual))
+    }
+
+    fn accepts(self, order: Ordering) -> bool {
         match self {
             Self::Equal => order.is_eq(),
             Self::NotEqual => order.is_ne(),
@@ -203,16 +129,6 @@ impl Comparison {
             Self::Greater => order.is_gt(),
             Self::GreaterOrEqual => order.is_ge(),
         }
-    }
-}
-
-/// Lists hold text, in which a local midnight is written as its date.
-fn entries(value: &Value, zone: &TimeZone) -> Vec<Word> {
-    match value {
-        Value::Time(time) if time.local(zone).time() == jiff::civil::Time::midnight() => {
-            vec![Word::new(&time.local(zone).date().to_string())]
-        }
-        other => other.words().into_owned(),
     }
 }
 
@@ -235,6 +151,14 @@ fn truth(value: &Value) -> Option<bool> {
 
 fn as_number(value: &Value) -> Option<f64> {
     if let Value::Text(word) = value { parse_number(word.as_str()) } else { value.number() }
+}
+
+/// Reads codes such as `007` too, as a cast does.
+pub(super) fn to_number(value: &Value) -> Option<f64> {
+    match value {
+        Value::Text(word) => word.as_str().trim().parse().ok().filter(|number: &f64| number.is_finite()),
+        other => other.number(),
+    }
 }
 
 fn as_time(value: &Value, zone: &TimeZone) -> Option<Time> {

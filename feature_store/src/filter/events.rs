@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::evaluate::constant;
+use super::bind::constant;
 use super::{Expression, Filter, Name};
 use crate::schema::Scope;
 use crate::{Column, Dictionary, Event, Index, Kind, Place, Snapshot, Time, Value};
@@ -33,7 +33,7 @@ impl Filter {
 
     pub(crate) fn for_events<'a>(&self, snapshot: &'a Snapshot) -> Result<EventFilter<'a>, String> {
         let mut fields = Vec::new();
-        let expression = self.expression.bind(snapshot.declared.zone(), &mut |name| {
+        let expression = self.bind(snapshot.declared.zone(), &mut |name| {
             let leaf = |leaf, kind| Ok((Expression::Leaf(leaf), Some(kind)));
             let (scope, field) = match name {
                 Name::Now => return Ok(constant(Value::Time(snapshot.present()))),

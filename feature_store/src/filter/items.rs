@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::evaluate::constant;
+use super::bind::constant;
 use super::{Expression, Filter, Name};
 use crate::schema::Scope;
 use crate::{Candidate, Column, Index, ItemIx, ItemSet, Kind, Query, Snapshot, Time, Value};
@@ -41,7 +41,7 @@ impl Filter {
     ) -> Result<ItemFilter<'a>, String> {
         let (declared, present) = (&snapshot.declared, snapshot.present());
         let (mut columns, mut parameters) = (Vec::new(), Vec::new());
-        let expression = self.expression.bind(declared.zone(), &mut |name| {
+        let expression = self.bind(declared.zone(), &mut |name| {
             let value = match name {
                 Name::Now => return Ok(constant(Value::Time(query.time.unwrap_or(present)))),
                 Name::Bare(name) | Name::Item(name) => {

@@ -1,35 +1,57 @@
-//! SQL `WHERE` expressions over items and events.
+//! SQL `WHERE` expressions over items and events, which mean what they mean in PostgreSQL.
 //!
 //! A [`Filter`] is parsed once. Binding it to a snapshot and a request turns each name into a column or a constant.
 
+mod arrays;
+mod bind;
+mod calendar;
 mod evaluate;
 mod events;
 mod items;
 mod parse;
+mod types;
 
 use std::fmt;
 
+use calendar::Interval;
 pub(crate) use evaluate::distance_km;
 pub(crate) use events::EventFilter;
 pub use items::{FilterCache, ItemFilter};
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, Value};
+use crate::Value;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Filter {
     text: String,
     expression: Expression<Name>,
+    origin: Origin,
 }
 
 impl Filter {
+    /// A filter that a caller gives. Binding it checks its types.
     pub fn parse(text: &str) -> Result<Self, String> {
-        Ok(Self { text: text.into(), expression: parse::parse(text)? })
+        Self::new(text, Origin::Caller)
+    }
+
+    /// The filter of a stored model or placement. It was accepted once, so it goes on answering whatever its types.
+    pub fn stored(text: &str) -> Result<Self, String> {
+        Self::new(text, Origin::Store)
+    }
+
+    fn new(text: &str, origin: Origin) -> Result<Self, String> {
+        Ok(Self { text: text.into(), expression: parse::parse(text, origin)?, origin })
     }
 
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
     }
 }
 
@@ -42,7 +64,20 @@ impl From<Filter> for String {
 impl TryFrom<String> for Filter {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text)
+        Self::stored(&text)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Origin {
+    Caller,
+    Store,
+}
+
+impl Origin {
+    /// Refuses what can be evaluated but is probably a mistake, as long as someone is there to mend it.
+    fn object(self, cause: String) -> Result<(), String> {
+        if self == Self::Caller { Err(cause) } else { Ok(()) }
     }
 }
 
@@ -78,28 +113,52 @@ enum Comparison {
     GreaterOrEqual,
 }
 
+impl Comparison {
+    fn is_equality(self) -> bool {
+        matches!(self, Self::Equal | Self::NotEqual)
+    }
+
+    fn negated(self) -> Self {
+        match self {
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::Less => Self::GreaterOrEqual,
+            Self::LessOrEqual => Self::Greater,
+            Self::Greater => Self::LessOrEqual,
+            Self::GreaterOrEqual => Self::Less,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Operator {
     And,
     Or,
     Not,
     IsNull,
+    IsTrue,
     Compare(Comparison),
     /// The first operand compares so with some entry of the second.
     Any(Comparison),
-    /// The first operand is one of the others.
-    In,
+    /// The first operand compares so with one of the others.
+    AnyOf(Comparison),
     Between,
     Add,
     Subtract,
     Multiply,
     Divide,
     Remainder,
-    Shift(Duration),
+    Shift(Interval),
+    /// The same for a date or a time without a zone, whose hours are those of the wall clock.
+    ShiftLocal(Interval),
     Overlaps,
     Contains,
     MakeList,
+    /// An unquoted number. Its operand is its spelling, which tells the code `007` from `7`.
+    Numeral,
+    ToNumber,
     ToTime,
+    ToLocalTime,
     ToDate,
     DistanceKm,
     Abs,
