@@ -85,7 +85,12 @@ impl Value {
 
     /// Reads `a|b`.
     pub fn split(text: &str) -> Self {
-        Self::list(text.split('|').map(str::trim).filter(|entry| !entry.is_empty()))
+        Self::list(Self::entries_in(text))
+    }
+
+    /// The entries of `a|b`.
+    pub fn entries_in(text: &str) -> impl Iterator<Item = &str> {
+        text.split('|').map(str::trim).filter(|entry| !entry.is_empty())
     }
 
     /// Whether numbers read as an embedding, and not as a list of codes or sizes: there are many, and few are round.
@@ -135,10 +140,14 @@ impl Value {
             Self::Vector(numbers) => (numbers.len(), &numbers[..]),
             _ => return Ok(()),
         };
-        if entries > limits::LIST_ENTRIES {
-            return Err(format!("has {entries} entries; the limit is {}", limits::LIST_ENTRIES));
-        }
+        Self::check_length(entries)?;
         numbers.iter().try_for_each(|&number| limits::check_number(number.into()).map(drop))
+    }
+
+    /// Of a list or a vector.
+    pub fn check_length(entries: usize) -> Result<(), String> {
+        let limit = limits::LIST_ENTRIES;
+        (entries <= limit).ok_or_else(|| format!("has {entries} entries; the limit is {limit}"))
     }
 
     pub fn to_json(&self) -> Json {

@@ -30,6 +30,7 @@ fn other_spellings_give_the_same_events() {
         CLEAN.into(),
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', " , ").replace("café", "\"café\""),
         CLEAN.replace(',', ";").replace("1250.5", "1.250,50 €"),
         CLEAN.replace("1250.5", "\"$1,250.50\""),
         CLEAN.replace("user,item,time,value,note", "User ID,itemId,TIMESTAMP, Value ,Note"),

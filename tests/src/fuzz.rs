@@ -68,6 +68,7 @@ async fn filters() {
         "price <= context.budget AND 'x' = ANY(tags) OR NOT new",
         "price * 2 / (lat - 1) % 3 BETWEEN -1 AND 1e3 AND id NOT IN ('a', 'b') AND tags IS NOT NULL",
         "added > now() - INTERVAL '30 days' AND added < DATE '2026-02-01' AND tags && ARRAY['x', 'y']",
+        r#"id <> ALL('{a, "b\"",NULL}') AND date(added) + 1 - DATE '2026-03-08' > id::numeric OR tags @> '{x}'::text[]"#,
         "distance_km(lat, lon, 47, -122) < 50 AND lower(id) LIKE '%a_' AND coalesce(price, abs(-3)) <> user.age",
     ];
     let kindred = shop();
@@ -93,6 +94,9 @@ async fn files() {
     let kindred = shop();
     let mut samples =
         vec![b"id;time;value\r\n\"a\";Jan 25, 2026 2:30 PM;1.250,5\r\nb;1769351400;(3)\r\nTotal;;4".to_vec()];
+    samples.push(
+        br#"[{"id": " a", "l": [1.5, {"b": null}], "n": {"m": true}, "kindred_kinds": "{\"l\":\"text\"}"}, 7]"#.into(),
+    );
     for name in ["input.csv", "t.csv", "t.jsonl", "t.parquet", "t.csv.gz"] {
         name.starts_with('t').then(|| kindred.run(&["export", "items", name, "--history"]));
         samples.push(std::fs::read(kindred.folder().join(name)).unwrap());

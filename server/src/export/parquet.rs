@@ -7,15 +7,18 @@ use kindred_feature_store::{Error, Kind, Result, Value};
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::data_type::{BoolType, ByteArrayType, DataType, DoubleType, FloatType, Int64Type};
 use parquet::errors::Result as Written;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::{Type, TypePtr};
 
-use super::{Header, Page};
+use super::Page;
+use super::columns::{Column, declared_kinds};
+use crate::files::DECLARED_KINDS;
 
 const TEXT_BYTES: usize = 1 << 16;
 
-fn column((name, kind): &Header) -> Written<TypePtr> {
+fn column_type(Column { header: name, kind, .. }: &Column) -> Written<TypePtr> {
     let (physical, logical) = match kind {
         Kind::Number => (Physical::DOUBLE, None),
         Kind::Vector => (Physical::FLOAT, None),
@@ -58,10 +61,10 @@ fn write_column<'a, T: DataType>(
     writer.typed::<T>().write_batch(&data, Some(&defined), is_list.then_some(&repeated)).map(drop)
 }
 
-fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[Header], page: &Page) -> Written<()> {
+fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, columns: &[Column], page: &Page) -> Written<()> {
     let mut group = file.next_row_group()?;
-    for (n, (_, kind)) in headers.iter().enumerate() {
-        let (Some(mut writer), values) = (group.next_column()?, page.iter().skip(n).step_by(headers.len())) else {
+    for (n, Column { kind, .. }) in columns.iter().enumerate() {
+        let (Some(mut writer), values) = (group.next_column()?, page.iter().skip(n).step_by(columns.len())) else {
             break;
         };
         match kind {
@@ -86,10 +89,7 @@ fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[He
                         buffer.extend_from_slice(text.as_bytes());
                         data.push(buffer.split().freeze().into());
                     };
-                    match value {
-                        Value::List(_) if *kind != Kind::List => push(&value.to_string()),
-                        _ => value.words().iter().for_each(|word| push(word.as_str())),
-                    }
+                    value.words().iter().for_each(|word| push(word.as_str()));
                 })
             }
         }?;
@@ -99,17 +99,19 @@ fn write_page<W: Write + Send>(file: &mut SerializedFileWriter<W>, headers: &[He
 }
 
 pub(super) fn write(
-    headers: &[Header],
+    columns: &[Column],
     pages: impl Iterator<Item = Result<Page>>,
     out: impl Write + Send,
 ) -> Result<()> {
     let failed = |error: parquet::errors::ParquetError| Error::Storage(error.to_string());
-    let columns = headers.iter().map(column).collect::<Written<_>>().map_err(failed)?;
-    let schema = Type::group_type_builder("table").with_fields(columns).build().map_err(failed)?;
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let types = columns.iter().map(column_type).collect::<Written<_>>().map_err(failed)?;
+    let schema = Type::group_type_builder("table").with_fields(types).build().map_err(failed)?;
+    let kinds = declared_kinds(columns).map(|kinds| vec![KeyValue::new(DECLARED_KINDS.into(), kinds)]);
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(kinds).build();
     let mut file = SerializedFileWriter::new(out, schema.into(), properties.into()).map_err(failed)?;
     for page in pages {
-        write_page(&mut file, headers, &page?).map_err(failed)?;
+        write_page(&mut file, columns, &page?).map_err(failed)?;
     }
     Ok(file.into_inner().map_err(failed)?.flush()?)
 }

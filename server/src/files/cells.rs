@@ -64,7 +64,7 @@ impl<'a> Cells<'a> {
         self.faults.into_inner().into_iter().map(move |(row, cause)| Reject {
             line: chunk.lines[row],
             cause,
-            cells: chunk.columns.iter().map(|column| unguarded(column.cell(row)).into()).collect(),
+            cells: chunk.columns.iter().map(|column| column.cell(row)).collect(),
         })
     }
 
@@ -79,7 +79,9 @@ impl<'a> Cells<'a> {
         let (keeps_na, mut causes) = (profile.cells > 0 && !profile.not_two_capitals, BTreeMap::new());
         let read = |(cell, code): (&str, u32)| match unguarded(cell) {
             _ if is_missing(cell) && !(keeps_na && cell == "NA") => None,
-            text => read(text).map_err(|cause| (!is_missing(text)).then(|| causes.insert(code, cause))).ok(),
+            text => read(text)
+                .map_err(|cause| (!is_missing(text.trim())).then(|| causes.insert(code, abridged(cause))))
+                .ok(),
         };
         let values = cells.cells().zip(0..).map(read).collect();
         for (row, cause) in cells
@@ -105,25 +107,25 @@ impl<'a> Cells<'a> {
     }
 
     pub fn id_lists(&self, field: Field) -> Result<Coded<'a, Vec<String>>> {
-        let split = |cell: &str| lists::parse(cell).words().iter().map(|id| id.as_str().into()).collect();
-        self.read(self.sheet.layout.column(field), |cell| Ok(split(cell)))
+        let ids = |list: Value| list.words().iter().map(|id| id.as_str().into()).collect();
+        self.read(self.sheet.layout.column(field), |cell| lists::parse(cell.trim()).map(ids))
     }
 
     pub fn times(&self, column: Option<usize>) -> Result<Coded<'a, Time>> {
         let spelling = column.map_or(Ok(Spelling::Spreadsheet), |column| self.sheet.spelling(column))?;
         let unreadable =
             |cell: &str| format!("{cell:?} is not a time such as 2026-01-05 10:00:00, or not spelled like the others");
-        self.read(column, |cell| times::parse(cell, spelling, self.zone).ok_or_else(|| unreadable(cell)))
+        self.read(column, |cell| times::parse(cell.trim(), spelling, self.zone).ok_or_else(|| unreadable(cell)))
     }
 
     pub fn numbers(&self, column: Option<usize>) -> Result<Coded<'a, f64>> {
         let decimal = column.map_or(Ok(Decimal::Point), |column| self.sheet.decimal(column))?;
-        self.read(column, |cell| match numbers::parse(cell, decimal) {
+        self.read(column, |cell| match numbers::parse(cell.trim(), decimal) {
             Some(number) => limits::check_number(number),
             None if numbers::is_not_finite(cell) => {
                 Err(format!("{cell} is not a finite number; leave the cell empty if it has none"))
             }
-            None => match Kind::Boolean.coerce(Value::text(cell), self.zone) {
+            None => match Kind::Boolean.coerce(Value::text(cell.trim()), self.zone) {
                 Ok(flag) => Ok(flag.number().unwrap_or_default()),
                 Err(_) => Err(format!("{cell:?} is not a number")),
             },
@@ -137,19 +139,41 @@ impl<'a> Cells<'a> {
         match kind {
             Kind::Number => Ok(wrap(self.numbers(Some(column))?, Value::Number)),
             Kind::Time => Ok(wrap(self.times(Some(column))?, Value::Time)),
-            _ => self.read(Some(column), |cell| {
-                let value =
-                    if kind == Kind::List { lists::parse(cell) } else { kind.coerce(Value::text(cell), self.zone)? };
+            Kind::Category | Kind::Text => self.read(Some(column), |cell| Ok(Value::text(cell))),
+            Kind::List => self.read(Some(column), |cell| lists::parse(cell.trim())),
+            Kind::Boolean | Kind::Vector => self.read(Some(column), |cell| {
+                let value = kind.coerce(Value::text(cell.trim()), self.zone)?;
                 value.check().map(|()| value)
             }),
         }
     }
 }
 
+/// A cause may quote a cell of any length.
+fn abridged(cause: String) -> String {
+    const KEPT_BYTES: usize = 120;
+    if cause.len() <= 3 * KEPT_BYTES {
+        return cause;
+    }
+    let start = &cause[..cause.floor_char_boundary(KEPT_BYTES)];
+    let end = &cause[cause.floor_char_boundary(cause.len() - KEPT_BYTES)..];
+    format!("{start}...{end}")
+}
+
 impl Sheet {
-    /// The kind that a column's cells suggest. `None` if it has no values.
+    /// The kind that the file declares for a column, or else that its cells suggest. `None` if it has no values.
     pub fn kind(&self, column: usize) -> Option<Kind> {
-        self.profiles[column].kind(self.layout.name(column))
+        self.declared_kind(column).or_else(|| self.profiles[column].kind(self.layout.name(column)))
+    }
+
+    fn declared_kind(&self, column: usize) -> Option<Kind> {
+        self.kinds.get(&self.layout.headers[column]).copied()
+    }
+
+    /// Whether a column is not known to hold something other than numbers, as ids are.
+    fn may_be_numbers(&self, column: usize) -> bool {
+        matches!(self.layout.fields[column], None | Some(Field::Value | Field::Time))
+            && matches!(self.declared_kind(column), None | Some(Kind::Number))
     }
 
     /// The same for a field that may have a kind already, which it keeps unless a category turns out to be a list.
@@ -167,7 +191,8 @@ impl Sheet {
     /// A column that does not settle its decimal mark takes the one that the file's other columns have.
     fn decimal(&self, column: usize) -> Result<Decimal> {
         let readings = &self.profiles[column].numbers;
-        let numeric = || self.profiles.iter().map(|profile| &profile.numbers).filter(|numbers| numbers.fit());
+        let others = || (0..self.profiles.len()).filter(|&other| self.may_be_numbers(other));
+        let numeric = || others().map(|other| &self.profiles[other].numbers).filter(|numbers| numbers.fit());
         let elsewhere = [0, 1].map(|mark| numeric().any(|numbers| numbers.only[mark]));
         Ok(match (self.format.decimal(), readings.only, &readings.ambiguous) {
             (DecimalMark::Point, ..) => Decimal::Point,

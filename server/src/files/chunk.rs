@@ -5,15 +5,17 @@ use std::io::{self, Read, Write};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use kindred_feature_store::{Error, Result, limits};
+use kindred_feature_store::{Error, Place, Result};
 
 use super::header::trim;
+use super::kinds::{self, DECLARED_KINDS, Kinds};
+use super::limits::{COLUMNS, too_many_columns};
+use super::rejects::{Reject, Rejects};
 
 const CHUNK_ROWS: usize = 1 << 16;
-const CHUNK_BYTES: usize = 32 << 20;
-/// A longer row is far more likely a quote that was never closed.
-pub(super) const ROW_BYTES: usize = 16 << 20;
-pub const MOST_REJECTS: usize = 100_000;
+/// Once read, a cell or an entry of a list takes tens of bytes, however short its text.
+const CHUNK_CELLS: usize = 1 << 20;
+const CHUNK_BYTES: usize = 8 << 20;
 
 pub(super) const NOT_UTF8: &str = "is not UTF-8 text. Give the file's encoding, such as --encoding windows-1252";
 
@@ -97,8 +99,7 @@ impl Chunk {
         Ok(())
     }
 
-    /// Columns that appeared only in later chunks are empty.
-    pub(super) fn read(input: &mut impl Read, width: usize) -> io::Result<Self> {
+    pub(super) fn read(input: &mut impl Read) -> io::Result<Self> {
         fn part<T: bytemuck::Pod>(input: &mut impl Read) -> io::Result<Vec<T>> {
             let mut length = [0; size_of::<usize>()];
             input.read_exact(&mut length)?;
@@ -106,30 +107,37 @@ impl Chunk {
             input.read_exact(bytemuck::cast_slice_mut(&mut part)).map(|()| part)
         }
         let (written, lines) = (part::<usize>(input)?[0], part::<u32>(input)?);
-        let column = |n| match n < written {
-            true => {
-                let text = String::from_utf8(part(input)?).map_err(io::Error::other)?;
-                Ok(Column { text, ends: part(input)?, codes: part(input)? })
-            }
-            false => Ok(Column::empty(lines.len())),
+        let column = |_| {
+            let text = String::from_utf8(part(input)?).map_err(io::Error::other)?;
+            Ok(Column { text, ends: part(input)?, codes: part(input)? })
         };
-        Ok(Self { columns: (0..width).map(column).collect::<io::Result<_>>()?, lines })
+        Ok(Self { columns: (0..written).map(column).collect::<io::Result<_>>()?, lines })
     }
-}
 
-/// A row that was left out.
-pub struct Reject {
-    pub line: u32,
-    pub cause: Error,
-    pub cells: Vec<String>,
+    /// Adds an empty column for each that appeared only in later chunks, and cuts the chunk up if that makes it large.
+    pub(super) fn widen(mut self, width: usize, take: &mut impl FnMut(Self) -> Result<()>) -> Result<()> {
+        if self.lines.len() * width <= 2 * CHUNK_CELLS {
+            self.columns.resize_with(width, || Column::empty(self.lines.len()));
+            return take(self);
+        }
+        let mut parts = Assembler::new("", false, take);
+        (0..width).try_for_each(|_| parts.add_column(String::new()))?;
+        for (row, &line) in self.lines.iter().enumerate() {
+            let cell = |n: usize| self.columns.get(n).map_or("", |column| column.raw(column.codes[row] as usize));
+            parts.push(line, |n| cell(n).as_bytes())?;
+        }
+        parts.flush()
+    }
 }
 
 /// Gathers the rows of any kind of file into chunks.
 pub(super) struct Assembler<'a> {
     pub name: &'a str,
     pub headers: Vec<String>,
-    /// Without this, a row that cannot be split into cells stops the reading.
-    pub rejects: Option<Vec<Reject>>,
+    /// Rows that cannot be split into cells.
+    pub rejects: Rejects,
+    /// Those that the file declares.
+    pub kinds: Kinds,
     chunk: Chunk,
     codes: Vec<HashTable<u32>>,
     hasher: RandomState,
@@ -139,8 +147,8 @@ pub(super) struct Assembler<'a> {
 
 impl<'a> Assembler<'a> {
     pub fn new(name: &'a str, keeps_rejects: bool, take: &'a mut dyn FnMut(Chunk) -> Result<()>) -> Self {
-        let (chunk, codes, hasher, headers) = Default::default();
-        Self { name, headers, rejects: keeps_rejects.then(Vec::new), chunk, codes, hasher, bytes: 0, take }
+        let (chunk, codes, hasher, headers, kinds) = Default::default();
+        Self { name, headers, rejects: Rejects::new(keeps_rejects), kinds, chunk, codes, hasher, bytes: 0, take }
     }
 
     pub fn place(&self, line: u32) -> String {
@@ -148,9 +156,10 @@ impl<'a> Assembler<'a> {
     }
 
     pub fn add_column(&mut self, header: String) -> Result<()> {
-        if self.headers.len() == limits::FIELDS {
-            return Err(Error::invalid(self.name, format!("has too many columns; the limit is {}", limits::FIELDS)));
+        if self.headers.len() == COLUMNS {
+            return Err(too_many_columns(self.name));
         }
+        self.flush_if_full()?;
         self.headers.push(header);
         self.chunk.columns.push(Column::empty(self.chunk.lines.len()));
         self.codes.push(HashTable::new());
@@ -162,7 +171,7 @@ impl<'a> Assembler<'a> {
     pub fn push<'c>(&mut self, line: u32, cell: impl Fn(usize) -> &'c [u8]) -> Result<()> {
         for (n, (column, codes)) in self.chunk.columns.iter_mut().zip(&mut self.codes).enumerate() {
             let cell = cell(n);
-            self.bytes += cell.len() + 4;
+            self.bytes += cell.len();
             if column.push(cell, codes, &self.hasher).is_err() {
                 return Err(Error::invalid(
                     format!("{} row {line}, column {:?}", self.name, self.headers[n]),
@@ -171,28 +180,37 @@ impl<'a> Assembler<'a> {
             }
         }
         self.chunk.lines.push(line);
-        if self.chunk.lines.len() == CHUNK_ROWS || self.bytes > CHUNK_BYTES { self.flush() } else { Ok(()) }
+        self.flush_if_full()
     }
 
-    pub fn reject(&mut self, line: u32, cause: String, cells: impl FnOnce() -> Vec<String>) -> Result<()> {
+    #[inline]
+    fn flush_if_full(&mut self) -> Result<()> {
+        let rows = self.chunk.lines.len();
+        let is_full = rows == CHUNK_ROWS || rows * self.headers.len() >= CHUNK_CELLS || self.bytes > CHUNK_BYTES;
+        if is_full { self.flush() } else { Ok(()) }
+    }
+
+    pub fn reject<'c>(&mut self, line: u32, cause: String, cells: impl IntoIterator<Item = &'c [u8]>) -> Result<()> {
         let cause = Error::invalid(self.place(line), cause);
-        match &mut self.rejects {
-            Some(rejects) if rejects.len() < MOST_REJECTS => rejects.push(Reject { line, cause, cells: cells() }),
-            Some(_) => return Err(too_many_rejects(cause)),
-            None => return Err(cause),
+        if !self.rejects.are_kept() {
+            return Err(cause);
         }
-        Ok(())
+        let cells = cells.into_iter().map(String::from_utf8_lossy).collect();
+        self.rejects.add(vec![Reject { line, cause, cells }])
     }
 
     pub fn flush(&mut self) -> Result<()> {
+        if let Some(column) = self.headers.iter().position(|header| header == DECLARED_KINDS) {
+            for cell in self.chunk.columns[column].cells().filter(|cell| cell.starts_with('{')) {
+                let mut declared = kinds::parse(cell).at(format_args!("{}, column {DECLARED_KINDS:?}", self.name))?;
+                let known = |header: &String| declared.remove_entry(header);
+                self.kinds.extend(self.headers.iter().filter_map(known));
+            }
+        }
         let empty = Chunk { lines: Vec::new(), columns: self.headers.iter().map(|_| Column::default()).collect() };
         let chunk = std::mem::replace(&mut self.chunk, empty);
         self.codes.iter_mut().for_each(HashTable::clear);
         self.bytes = 0;
         if chunk.lines.is_empty() { Ok(()) } else { (self.take)(chunk) }
     }
-}
-
-pub fn too_many_rejects(latest: Error) -> Error {
-    Error::invalid(latest, format!("that makes over {MOST_REJECTS} bad rows, which is the limit"))
 }

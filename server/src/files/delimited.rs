@@ -4,8 +4,10 @@ use std::io::Read;
 
 use kindred_feature_store::{Error, Place, Result};
 
-use super::chunk::{Assembler, ROW_BYTES};
+use super::chunk::Assembler;
+use super::escape::is_totals_label;
 use super::header::{Layout, reader};
+use super::limits::ROW_BYTES;
 
 /// Parses the rows after the header. Empty rows and repeats of the header are skipped.
 pub(super) fn read(text: impl Read, layout: &Layout, rows: &mut Assembler<'_>) -> Result<()> {
@@ -15,7 +17,6 @@ pub(super) fn read(text: impl Read, layout: &Layout, rows: &mut Assembler<'_>) -
     let (mut reader, mut record) = (reader(layout.separator, text.take(ROW_BYTES as u64)), csv::ByteRecord::new());
     // A row that looks like totals is held back, until another shows that it is not the last.
     let mut totals: Option<(u32, csv::ByteRecord)> = None;
-    let cells = |record: &csv::ByteRecord| record.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
     for number in 0.. {
         reader.get_mut().set_limit(ROW_BYTES as u64);
         if !reader.read_byte_record(&mut record).at(rows.name)? {
@@ -35,7 +36,7 @@ pub(super) fn read(text: impl Read, layout: &Layout, rows: &mut Assembler<'_>) -
             rows.push(line, |n| held.get(n).unwrap_or_default())?;
         }
         if record.len() < needed || (record.len() > width && !record.iter().skip(width).all(is_blank)) {
-            rows.reject(line, format!("has {} cells, and the header has {needed}", record.len()), || cells(&record))?;
+            rows.reject(line, format!("has {} cells, and the header has {needed}", record.len()), &record)?;
         } else if is_totals(&record) {
             totals = Some((line, record.clone()));
         } else {
@@ -43,12 +44,10 @@ pub(super) fn read(text: impl Read, layout: &Layout, rows: &mut Assembler<'_>) -
         }
     }
     let cause = "looks like a row of totals: remove it or, if it is data, move it up";
-    totals.map_or(Ok(()), |(line, held)| rows.reject(line, cause.into(), || cells(&held)))
+    totals.map_or(Ok(()), |(line, held)| rows.reject(line, cause.into(), &held))
 }
 
 /// Whether a row is labelled as a spreadsheet labels its sums, and has gaps where there is nothing to add up.
 fn is_totals(record: &csv::ByteRecord) -> bool {
-    let label = record.get(0).unwrap_or_default().trim_ascii();
-    let words = ["total", "totals", "total:", "grand total", "sum"];
-    words.iter().any(|word| label.eq_ignore_ascii_case(word.as_bytes())) && record.iter().any(<[u8]>::is_empty)
+    is_totals_label(record.get(0).unwrap_or_default().trim_ascii()) && record.iter().any(<[u8]>::is_empty)
 }

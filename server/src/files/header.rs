@@ -5,14 +5,17 @@ use kindred_feature_store::{Error, Result};
 
 use super::Expected;
 use super::escape::unguarded;
+use super::kinds::DECLARED_KINDS;
+use super::limits::COLUMNS;
+use super::rejects::REJECTED_BECAUSE;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header may follow this many rows of title.
 const TITLE_ROWS: usize = 30;
 /// A column named `context.time` is a further column `time`, and not the event's own.
 pub(super) const WRAPPERS: [&str; 2] = ["context", "attributes"];
-/// The last column of a file of rejects, which is skipped so that the file can be mended and imported.
-pub const REJECTED_BECAUSE: &str = "rejected_because";
+/// Columns that Kindred adds to the files that it writes, and that hold no data.
+const NOTES: [&str; 2] = [REJECTED_BECAUSE, DECLARED_KINDS];
 
 /// A part of an event, an entity or a query that a column can fill.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray)]
@@ -30,12 +33,13 @@ pub enum Field {
     Cart,
 }
 
-impl Field {
-    /// Whether a column of this name might be taken for a field.
-    pub fn is_name(header: &str) -> bool {
-        <Self as strum::VariantArray>::VARIANTS.iter().any(|field| field.names().contains(&&*plain(header)))
-    }
+/// Whether a further column of this name would be taken for something else, unless it has a wrapper.
+pub fn is_reserved(name: &str) -> bool {
+    let is_field = <Field as strum::VariantArray>::VARIANTS.iter().any(|field| field.names().contains(&&*plain(name)));
+    is_field || name.contains('.') || NOTES.contains(&name)
+}
 
+impl Field {
     /// Headers that mean this field, best first, without case or punctuation.
     fn names(self) -> &'static [&'static str] {
         match self {
@@ -80,6 +84,13 @@ pub(super) fn trim(cell: &str) -> &str {
     unquoted.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
 }
 
+/// Whether the first row is surely the header, even if a later one holds more words such as `item` and `time`.
+fn starts_like_export(sample: &[u8]) -> bool {
+    let mut rows = reader(b',', sample).into_byte_records().map_while(Result::ok).take(2).peekable();
+    let is_header = rows.peek().is_some_and(|row| &row[0] == b"id" && !row.iter().any(<[u8]>::is_empty));
+    is_header && rows.map(|row| row.len()).all_equal()
+}
+
 fn plain(header: &str) -> String {
     header.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
@@ -89,8 +100,10 @@ impl Layout {
         if !expected.format.headers.is_empty() {
             return Self::given(sample, expected);
         }
-        let candidates = SEPARATORS.into_iter().flat_map(|separator| {
-            let records = reader(separator, sample).into_byte_records().map_while(Result::ok).take(TITLE_ROWS);
+        let (separators, rows) =
+            if starts_like_export(sample) { (&b","[..], 1) } else { (&SEPARATORS[..], TITLE_ROWS) };
+        let candidates = separators.iter().flat_map(|&separator| {
+            let records = reader(separator, sample).into_byte_records().map_while(Result::ok).take(rows);
             records.zip(1..).map(move |(record, skipped)| {
                 let headers =
                     record.iter().map(|cell| unguarded(trim(&String::from_utf8_lossy(cell))).to_owned()).collect_vec();
@@ -149,16 +162,26 @@ impl Layout {
                 format!(". Name one with a flag such as --{first} COLUMN or, if there is no header, all with --columns")
             };
             format!("no header has a column named {names}; the columns seem to be {}{remedy}", columns())
-        } else if let Some(header) = named().duplicates_by(|header| header.to_lowercase()).next() {
-            format!("two columns are named {header:?}")
-        } else if let Some(name) =
-            self.others().map(|column| self.name(column)).duplicates_by(|name| name.to_lowercase()).next()
-        {
+        } else if let Some(name) = self.repeated_name() {
             format!("two columns are named {name:?}")
         } else {
             return Ok(self);
         };
         Err(Error::invalid(expected.name, cause))
+    }
+
+    fn repeated_name(&self) -> Option<&str> {
+        let is_repeat = |&[first, second]: &[usize; 2]| {
+            let is_alike = self.name(first).eq_ignore_ascii_case(self.name(second));
+            match [first, second].map(|column| self.name(column) != self.headers[column]) {
+                // An export gives a wrapper to fields that differ only in letter case.
+                [true, true] => self.name(first) == self.name(second),
+                [false, false] => is_alike,
+                _ => is_alike && self.is_further(first) && self.is_further(second),
+            }
+        };
+        let named = (0..self.headers.len()).filter(|&column| !self.name(column).is_empty());
+        named.take(COLUMNS).array_combinations().find(is_repeat).map(|[_, second]| self.name(second))
     }
 
     pub fn column(&self, field: Field) -> Option<usize> {
@@ -167,8 +190,11 @@ impl Layout {
 
     /// The named columns that fill no field.
     pub fn others(&self) -> impl Iterator<Item = usize> + '_ {
-        (0..self.headers.len())
-            .filter(|&column| self.fields[column].is_none() && !matches!(self.name(column), "" | REJECTED_BECAUSE))
+        (0..self.headers.len()).filter(|&column| self.is_further(column))
+    }
+
+    fn is_further(&self, column: usize) -> bool {
+        self.fields[column].is_none() && !self.name(column).is_empty() && !NOTES.contains(&&*self.headers[column])
     }
 }
 

@@ -9,11 +9,14 @@ mod delimited;
 pub mod escape;
 mod header;
 mod json;
+mod kinds;
+pub mod limits;
 mod lists;
 mod named;
 mod numbers;
 mod parquet;
 mod profile;
+mod rejects;
 mod times;
 
 use std::io::{BufRead, BufReader, BufWriter, Cursor, Read, Seek};
@@ -22,12 +25,14 @@ use std::thread::ScopedJoinHandle;
 
 pub use cells::{Cells, Coded};
 use chunk::Assembler;
-pub use chunk::{Chunk, MOST_REJECTS, Reject, too_many_rejects};
+pub use chunk::Chunk;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-pub use header::{Field, Layout, REJECTED_BECAUSE};
+pub use header::{Field, Layout, is_reserved};
 use kindred_feature_store::{Error, Place, Result};
 use kindred_proto::v1::FileFormat;
+pub use kinds::{DECLARED_KINDS, Kinds, is_evident};
 use profile::Profile;
+pub use rejects::{Reject, Rejects};
 use tempfile::SpooledTempFile;
 
 /// The header is looked for within this many bytes.
@@ -43,7 +48,9 @@ pub struct Sheet {
     pub layout: Layout,
     pub rows: usize,
     /// Rows that could not be split into cells.
-    pub rejects: Vec<Reject>,
+    pub rejects: Rejects,
+    /// Those that the file declares.
+    kinds: Kinds,
     profiles: Vec<Profile>,
     chunks: usize,
     spool: parking_lot::Mutex<SpooledTempFile>,
@@ -72,7 +79,7 @@ impl Sheet {
     ) -> Result<Self> {
         let (mut profiles, mut spool) = (Vec::new(), BufWriter::new(tempfile::spooled_tempfile(MEMORY_BYTES)));
         let (mut rows, mut chunks) = (0, 0);
-        let (layout, rejects) = std::thread::scope(|scope| {
+        let (layout, rejects, kinds) = std::thread::scope(|scope| {
             let (parsed, finished) = mpsc::sync_channel::<Chunk>(2);
             let profiling = scope.spawn(|| {
                 finished.into_iter().try_for_each(|chunk| {
@@ -90,7 +97,7 @@ impl Sheet {
             let mut assembler = Assembler::new(expected.name, expected.keeps_rejects, &mut take);
             let layout = parse(bytes, expected, &mut assembler);
             let read =
-                layout.and_then(|layout| assembler.flush().map(|()| (layout, assembler.rejects.unwrap_or_default())));
+                layout.and_then(|layout| assembler.flush().map(|()| (layout, assembler.rejects, assembler.kinds)));
             drop(parsed);
             joined(profiling)?;
             read
@@ -103,6 +110,7 @@ impl Sheet {
             layout,
             rows,
             rejects,
+            kinds,
             profiles,
             chunks,
             spool,
@@ -117,7 +125,7 @@ impl Sheet {
     fn read_chunks(&self, mut take: impl FnMut(Chunk) -> Result<()>) -> Result<()> {
         let mut spool = self.spool.lock();
         spool.rewind()?;
-        (0..self.chunks).try_for_each(|_| take(Chunk::read(&mut *spool, self.profiles.len())?))
+        (0..self.chunks).try_for_each(|_| Chunk::read(&mut *spool)?.widen(self.profiles.len(), &mut take))
     }
 
     /// Gives `take` what `make` makes of each chunk, in order, while other threads make the next ones.

@@ -3,10 +3,14 @@
 use std::fmt::Write;
 
 use foldhash::HashMap;
-use kindred_feature_store::Result;
+use kindred_feature_store::{Error, Result};
 
 use super::chunk::Assembler;
 use super::header::WRAPPERS;
+use super::limits::NAME_BYTES;
+
+/// The most room that a cell keeps for the next row's. Otherwise each column would hold on to its longest.
+const KEPT_BYTES: usize = 1 << 14;
 
 /// One row at a time. A name that is new becomes a column.
 #[derive(Default)]
@@ -35,7 +39,12 @@ impl NamedRow {
     }
 
     pub fn clear(&mut self) {
-        self.cells.iter_mut().for_each(String::clear);
+        for cell in &mut self.cells {
+            cell.clear();
+            if cell.capacity() > KEPT_BYTES {
+                *cell = String::new();
+            }
+        }
         self.next = 0;
     }
 
@@ -49,8 +58,12 @@ impl NamedRow {
 }
 
 /// The column for a member of an object. `{"user": {"id": 7}}` has `user_id`.
-pub(super) fn nested(parent: &str, name: &str) -> String {
-    format!("{parent}{}{name}", if WRAPPERS.contains(&parent) { '.' } else { '_' })
+pub(super) fn nested(parent: &str, name: &str, rows: &Assembler<'_>) -> Result<String> {
+    if parent.len() + name.len() > NAME_BYTES {
+        let cause = format!("the nested column {parent:.40}... has a name of over {NAME_BYTES} bytes");
+        return Err(Error::invalid(rows.name, cause));
+    }
+    Ok(format!("{parent}{}{name}", if WRAPPERS.contains(&parent) { '.' } else { '_' }))
 }
 
 /// A whole number is written without a point, since ids become floats in tools that have no missing integer.

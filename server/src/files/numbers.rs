@@ -8,6 +8,8 @@ pub enum Decimal {
     Comma,
 }
 
+/// In bytes, of a number with marks.
+const LONGEST: usize = 100;
 const CURRENCIES: [char; 7] = ['$', '€', '£', '¥', '₹', '₩', '%'];
 const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -15,6 +17,9 @@ const SPACES: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 pub fn parse(cell: &str, decimal: Decimal) -> Option<f64> {
     if let Some(number) = parse_number(cell).filter(|_| decimal == Decimal::Point || !cell.contains('.')) {
         return Some(number);
+    }
+    if cell.len() > LONGEST {
+        return None;
     }
     let bare = |text| str::trim_matches(text, |c: char| CURRENCIES.contains(&c) || c.is_whitespace());
     let cell = bare(cell);

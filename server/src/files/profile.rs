@@ -61,42 +61,47 @@ pub(super) struct Profile {
 
 impl Profile {
     pub fn observe(&mut self, column: &Column) {
-        self.has_literal |= column.cells().any(|cell| cell.starts_with('\''));
-        for cell in column.cells().map(unguarded).filter(|cell| !is_missing(cell)) {
-            self.cells += 1;
-            self.not_two_capitals |= cell.len() != 2 || !cell.bytes().all(|byte| byte.is_ascii_uppercase());
-            if !self.not_boolean {
-                let is_flag =
-                    cell.parse::<f64>().is_err() && Kind::Boolean.coerce(Value::text(cell), &TimeZone::UTC).is_ok();
-                self.not_boolean = !is_flag;
-            }
-            let is_whole = cell.bytes().all(|byte| byte.is_ascii_digit());
-            if !is_whole {
-                self.embeddings += usize::from(
-                    cell.len() > 24 && Value::numbers_in(cell).is_some_and(|numbers| Value::is_embedding(&numbers)),
-                );
-                self.arrays += usize::from(lists::array(cell).is_some());
-                self.with_bar += usize::from(cell.contains('|'));
-                self.words += cell.split('|').map(|entry| entry.split_whitespace().count()).max().unwrap_or(0);
-            }
-            if let Some(number) = cell.parse::<f64>().ok().filter(|number| number.is_finite()) {
-                self.range =
-                    Some(self.range.map_or((number, number), |(low, high)| (low.min(number), high.max(number))));
-                self.fractional |= number.fract() != 0.0;
-                self.plain_numbers += 1;
-            }
-            // Digits alone read alike under both marks, unless they are a code.
-            let is_plain = is_whole && cell.len() < 16 && !cell.starts_with('0');
-            if !self.numbers.neither && !is_plain && !numbers::is_not_finite(cell) {
-                self.numbers
-                    .observe(cell, [Decimal::Point, Decimal::Comma].map(|decimal| numbers::parse(cell, decimal)));
-            }
-            if is_whole {
-                self.times.neither = true;
-            } else if !self.times.neither && kindred_feature_store::Time::parse(cell, &TimeZone::UTC).is_err() {
-                let read = |order| times::parse(cell, Spelling::Written(order), &TimeZone::UTC);
-                self.times.observe(cell, [Order::DayFirst, Order::MonthFirst].map(read));
-            }
+        column.cells().for_each(|cell| self.observe_cell(cell));
+    }
+
+    #[inline]
+    pub fn observe_cell(&mut self, cell: &str) {
+        self.has_literal |= cell.starts_with('\'');
+        let cell = unguarded(cell).trim();
+        if is_missing(cell) {
+            return;
+        }
+        self.cells += 1;
+        self.not_two_capitals |= cell.len() != 2 || !cell.bytes().all(|byte| byte.is_ascii_uppercase());
+        if !self.not_boolean {
+            let is_flag =
+                cell.parse::<f64>().is_err() && Kind::Boolean.coerce(Value::text(cell), &TimeZone::UTC).is_ok();
+            self.not_boolean = !is_flag;
+        }
+        let is_whole = cell.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_whole {
+            self.embeddings += usize::from(
+                cell.len() > 24 && Value::numbers_in(cell).is_some_and(|numbers| Value::is_embedding(&numbers)),
+            );
+            self.arrays += usize::from(lists::array(cell).is_some());
+            self.with_bar += usize::from(cell.contains('|'));
+            self.words += cell.split('|').map(|entry| entry.split_whitespace().count()).max().unwrap_or(0);
+        }
+        if let Some(number) = cell.parse::<f64>().ok().filter(|number| number.is_finite()) {
+            self.range = Some(self.range.map_or((number, number), |(low, high)| (low.min(number), high.max(number))));
+            self.fractional |= number.fract() != 0.0;
+            self.plain_numbers += 1;
+        }
+        // Digits alone read alike under both marks, unless they are a code.
+        let is_plain = is_whole && cell.len() < 16 && !cell.starts_with('0');
+        if !self.numbers.neither && !is_plain && !numbers::is_not_finite(cell) {
+            self.numbers.observe(cell, [Decimal::Point, Decimal::Comma].map(|decimal| numbers::parse(cell, decimal)));
+        }
+        if is_whole {
+            self.times.neither = true;
+        } else if !self.times.neither && kindred_feature_store::Time::parse(cell, &TimeZone::UTC).is_err() {
+            let read = |order| times::parse(cell, Spelling::Written(order), &TimeZone::UTC);
+            self.times.observe(cell, [Order::DayFirst, Order::MonthFirst].map(read));
         }
     }
 

@@ -62,7 +62,8 @@ fn written(cell: &str, order: Order, zone: &TimeZone) -> Option<Time> {
 }
 
 fn date(text: &str, order: Order) -> Option<Date> {
-    let parts: Vec<&str> = text.split(['/', '-', '.', ' ', ',']).filter(|part| !part.is_empty()).collect();
+    // A fifth part is enough to show that it is no date.
+    let parts: Vec<&str> = text.split(['/', '-', '.', ' ', ',']).filter(|part| !part.is_empty()).take(5).collect();
     let numeric = parts.iter().all(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
     let short_year = parts.last()?.len() == 2;
     let formats: &[&str] = match (&parts[..], order) {

@@ -1,7 +1,5 @@
 //! Storing a file of events, users or items. Every row is checked before the first is stored.
 
-mod rejects;
-
 use std::io::Read;
 
 use foldhash::HashMap;
@@ -14,9 +12,7 @@ use kindred_feature_store::{
 };
 use kindred_proto::v1::{ImportOptions, ImportResponse, ImportedColumn};
 
-use rejects::Rejects;
-
-use crate::files::{Cells, Chunk, Coded, Expected, Field, Sheet};
+use crate::files::{Cells, Chunk, Coded, Expected, Field, Rejects, Sheet};
 use crate::wire;
 
 pub const EVENT_FIELDS: [Field; 7] =
@@ -72,11 +68,11 @@ pub fn import(
     let declared = dataset.map(Dataset::declared).transpose()?.unwrap_or_default();
     let further = further_columns(&sheet, &declared, scope);
     let mut progress = ImportResponse {
-        rows: (sheet.rows + sheet.rejects.len()) as u64,
+        rows: (sheet.rows + sheet.rejects.count()) as u64,
         columns: describe(&sheet, &further),
         ..Default::default()
     };
-    let mut rejects = Rejects::new(options.reject_bad_rows, std::mem::take(&mut sheet.rejects));
+    let mut rejects = std::mem::take(&mut sheet.rejects);
     let import = Import { sheet, zone: declared.zone().clone(), further };
     let plan = match scope {
         Scope::Event => import.check_events(name, &mut rejects)?,
@@ -85,7 +81,7 @@ pub fn import(
             .map_chunks(|chunk| Ok(import.entities(chunk, false)?.1.rejects().collect()), |bad| rejects.add(bad))
             .map(|()| ImportPlan::default())?,
     };
-    progress.rejected = rejects.len() as u64;
+    progress.rejected = rejects.count() as u64;
     rejects.send(&import.sheet.layout.headers, |rejects| report(&ImportResponse { rejects, ..progress.clone() }))?;
     if let Some(dataset) = dataset.filter(|_| !options.dry_run) {
         import.declare(dataset, scope)?;

@@ -1,6 +1,9 @@
 //! The rows of a Parquet file.
 
+mod sizes;
+
 use std::fmt::Write;
+use std::fs::File;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -10,31 +13,69 @@ use kindred_feature_store::{Error, Place, Result, widen};
 use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
+use parquet::record::reader::TreeBuilder;
 use parquet::schema::types::TypePtr;
 
 use super::chunk::Assembler;
 use super::escape::literal;
+use super::kinds::{self, DECLARED_KINDS};
+use super::limits::{COLUMNS, ROW_BYTES, row_too_long, too_many_columns};
 use super::named::{NamedRow, nested, write_float};
 
 /// Reads the whole of `bytes` into a temporary file first, because Parquet's index is at its end.
 pub(super) fn read(mut bytes: impl Read, rows: &mut Assembler<'_>) -> Result<()> {
     let (mut file, name) = (tempfile::tempfile()?, rows.name);
     std::io::copy(&mut bytes, &mut file).at(name)?;
-    let read = || {
-        let reader = SerializedFileReader::new(file).at(name)?;
-        let columns = reader.metadata().file_metadata().schema().get_fields().to_vec();
-        let mut row = NamedRow::default();
-        for (fields, line) in reader.get_row_iter(None).at(name)?.zip(1..u32::MAX) {
-            for ((name, field), column) in fields.at(rows.place(line))?.get_column_iter().zip(&columns) {
+    // The library panics at some damage, and at types that it does not know.
+    catch_unwind(AssertUnwindSafe(|| read_file(&file, rows)))
+        .unwrap_or_else(|_| Err(Error::invalid(name, "is damaged, or has a type of column that cannot be read")))
+}
+
+fn read_file(file: &File, rows: &mut Assembler<'_>) -> Result<()> {
+    let name = rows.name;
+    let reader = SerializedFileReader::new(file.try_clone()?).at(name)?;
+    let metadata = reader.metadata().file_metadata();
+    if metadata.schema_descr().num_columns() > COLUMNS {
+        return Err(too_many_columns(name));
+    }
+    let declared = metadata.key_value_metadata().into_iter().flatten().find(|entry| entry.key == DECLARED_KINDS);
+    if let Some(text) = declared.and_then(|entry| entry.value.as_deref()) {
+        rows.kinds = kinds::parse(text).at(format_args!("{name}, metadata {DECLARED_KINDS:?}"))?;
+    }
+    let columns = metadata.schema().get_fields();
+    let mut row = NamedRow::default();
+    let mut line = 1;
+    for group in 0..reader.num_row_groups() {
+        let group = reader.get_row_group(group).at(name)?;
+        let decoder = TreeBuilder::new().with_batch_size(sizes::rows_at_once(file, &*group, line, rows)?);
+        for fields in decoder.as_iter(metadata.schema_descr_ptr(), &*group).at(name)? {
+            let fields = fields.map_err(|error| Error::invalid(rows.place(line), error))?;
+            if fields.get_column_iter().map(|(_, field)| text_bytes(field)).sum::<usize>() > ROW_BYTES {
+                return Err(row_too_long(rows.place(line)));
+            }
+            for ((name, field), column) in fields.get_column_iter().zip(columns) {
                 fill(name, field, column, &mut row, rows)?;
             }
             row.finish(line, rows)?;
+            line = line.saturating_add(1);
         }
-        Ok(())
-    };
-    // The library panics at some damage, and at types that it does not know.
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(Error::invalid(name, "is damaged, or has a type of column that cannot be read")))
+    }
+    if line == 1 {
+        // A table without rows still has its columns.
+        columns.iter().try_for_each(|column| rows.add_column(column.name().into()))?;
+    }
+    Ok(())
+}
+
+fn text_bytes(field: &Field) -> usize {
+    match field {
+        Field::Str(text) => text.len(),
+        Field::Bytes(bytes) => bytes.len(),
+        Field::Group(members) => members.get_column_iter().map(|(name, field)| name.len() + text_bytes(field)).sum(),
+        Field::ListInternal(list) => list.elements().iter().map(text_bytes).sum(),
+        Field::MapInternal(map) => map.entries().iter().map(|(key, field)| text_bytes(key) + text_bytes(field)).sum(),
+        _ => 0,
+    }
 }
 
 fn fill(name: &str, field: &Field, column: &TypePtr, row: &mut NamedRow, rows: &mut Assembler<'_>) -> Result<()> {
@@ -42,10 +83,11 @@ fn fill(name: &str, field: &Field, column: &TypePtr, row: &mut NamedRow, rows: &
         Field::Group(members) => members
             .get_column_iter()
             .zip(column.get_fields())
-            .try_for_each(|((member, field), column)| fill(&nested(name, member), field, column, row, rows)),
-        Field::MapInternal(map) => {
-            map.entries().iter().try_for_each(|(key, field)| fill(&nested(name, &text(key)), field, column, row, rows))
-        }
+            .try_for_each(|((member, field), column)| fill(&nested(name, member, rows)?, field, column, row, rows)),
+        Field::MapInternal(map) => map
+            .entries()
+            .iter()
+            .try_for_each(|(key, field)| fill(&nested(name, &text(key), rows)?, field, column, row, rows)),
         Field::Null
             if column.is_group() && !matches!(column.get_basic_info().logical_type_ref(), Some(LogicalType::List)) =>
         {
