@@ -25,6 +25,8 @@ const PAGE_BYTES: usize = 256 << 20;
 const OPEN_PAGES_BYTES: usize = 1 << 30;
 /// What an entry of a list counts for, besides its text.
 const ENTRY_BYTES: usize = 8;
+/// Enough of a page's header to hold its integers.
+const HEADER_START_BYTES: usize = 24;
 const MOST_ROWS_AT_ONCE: usize = 1024;
 
 /// How many of the group's rows to decode at once. Refuses a group with a page or a list that is too large.
@@ -99,11 +101,7 @@ impl ChunkReader for PageHeaders {
     type T = <File as ChunkReader>::T;
 
     fn get_read(&self, start: u64) -> Decoded<Self::T> {
-        // In Thrift's compact protocol, the header opens with two tagged integers: the page's type, and its size.
-        let size = match &self.file.get_bytes(start, 8)?[..] {
-            [0x15, _, 0x15, size @ ..] => varint(&mut &*size).map(|zigzag| zigzag / 2),
-            _ => None,
-        };
+        let size = page_bytes(&self.file.get_bytes(start, HEADER_START_BYTES)?);
         self.page_bytes.store(size.ok_or_else(|| std::io::Error::other("a page is damaged"))?, Ordering::Relaxed);
         self.file.get_read(start)
     }
@@ -111,6 +109,24 @@ impl ChunkReader for PageHeaders {
     fn get_bytes(&self, start: u64, length: usize) -> Decoded<Bytes> {
         self.file.get_bytes(start, length)
     }
+}
+
+/// The unpacked size in a page's header, unless the header is damaged.
+///
+/// In Thrift's compact protocol, a field's first byte holds the step from the last field's number, and its type. The
+/// header has three or four integers, and then a structure whose number depends on the type of page.
+fn page_bytes(mut header: &[u8]) -> Option<usize> {
+    const NEXT_INTEGER: u8 = 0x15;
+    const STRUCTURE: u8 = 0x0c;
+    let mut integers = Vec::new();
+    while let [NEXT_INTEGER, rest @ ..] = header {
+        header = rest;
+        integers.push(varint(&mut header)? / 2);
+    }
+    let [page_type @ 0..=3, bytes, ..] = integers[..] else { return None };
+    // The library panics if the structure is that of another type.
+    let tag = header.first()?;
+    (tag & 0x0f == STRUCTURE && integers.len() + usize::from(tag >> 4) == 5 + page_type).then_some(bytes)
 }
 
 /// Sums the lists of each row.
