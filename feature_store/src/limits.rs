@@ -29,11 +29,7 @@ pub fn check_id(place: &str, id: &str) -> Result<()> {
 }
 
 pub fn check_batch(place: &str, length: usize) -> Result<()> {
-    if length > BATCH {
-        Err(Error::invalid(place, format!("has {length} entries; the limit is {BATCH}")))
-    } else {
-        Ok(())
-    }
+    (length <= BATCH).ok_or_else(|| Error::invalid(place, format!("has {length} entries; the limit is {BATCH}")))
 }
 
 pub fn check_number(number: f64) -> Result<f64, String> {

@@ -123,6 +123,20 @@ fn a_stored_model_outlives_the_checks_on_its_filter() {
     assert_eq!(kindred.serve().recommended(json!({"model": "m"}))[0], "b");
 }
 
+#[test]
+fn a_stored_placement_outlives_the_checks_on_its_filter() {
+    let kindred = Kindred::new();
+    kindred.import("items", "id,year\na,999\nb,2026\n");
+    kindred.import("events", "user,item\nann,a\nann,b\n");
+    kindred.run(&["train", "m", "--algorithm", "popular"]);
+    let placement = json!({"placement": {"name": "home", "sources": [{"model": "m"}], "filter": "year > 2000"}});
+    kindred.serve().call("SetPlacement", placement.clone());
+    kindred.run(&["schema", "--set", "item.year=category"]);
+    let server = kindred.serve();
+    server.refuses("SetPlacement", placement, Code::InvalidArgument, "year is a category");
+    assert_eq!(server.recommended(json!({"placement": "home"})), ["b"]);
+}
+
 /// The times lie around the changes of New York's clocks.
 const ITEMS: &str = r#"[
     {"id": "a", "price": 10, "stock": 0, "cat": "red", "code": "007", "title": "The first of the things we sell", "new": true,

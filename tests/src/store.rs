@@ -152,3 +152,14 @@ fn datasets_are_apart_and_stay_in_their_folder() {
     server.refuses("GetStats", json!({"dataset": "other"}), Code::NotFound, "other");
     server.refuses("RecordEvents", json!({"dataset": "../out"}), Code::InvalidArgument, "dataset");
 }
+
+#[test]
+fn lists_that_print_alike_stay_apart() {
+    let kindred = Kindred::new();
+    let server = kindred.serve();
+    let lists = [json!(["a|b"]), json!(["a", "b"])];
+    let events = lists.each_ref().map(|tags| json!({"user": "ann", "context": {"tags": tags}}));
+    server.call("RecordEvents", json!({"events": events}));
+    let stored = server.call("ListEvents", json!({}));
+    assert_eq!([0, 1].map(|n| stored["events"][n]["context"]["tags"].clone()), lists);
+}

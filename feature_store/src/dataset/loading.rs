@@ -131,5 +131,18 @@ pub(super) fn typed(declared: &Declared, scope: Scope, mut values: Record) -> Re
 /// Names a context by its text alone, so that an event stays the same event when a field's kind is changed.
 pub(super) fn context_key(values: &Record) -> CompactString {
     let fields = values.iter().filter(|(_, value)| !matches!(value, Value::Missing));
-    fields.format_with("\u{1e}", |(name, value), write| write(&format_args!("{name}\u{1f}{value}"))).to_string().into()
+    fields
+        .format_with("\u{1e}", |(name, value), write| write(&format_args!("{name}\u{1f}{}", distinct_text(value))))
+        .to_string()
+        .into()
+}
+
+/// A value's text, unless that is also another list's.
+pub(super) fn distinct_text(value: &Value) -> String {
+    match value {
+        Value::List(words) if words.iter().any(|word| word.as_str().is_empty() || word.as_str().contains('|')) => {
+            format!("\u{1d}{}", value.to_json())
+        }
+        _ => value.to_string(),
+    }
 }

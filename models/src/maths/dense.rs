@@ -220,7 +220,7 @@ impl Dense {
 
     pub fn check_finite(&self) -> Result<()> {
         let is_finite = |part: &[f32]| part.iter().fold(true, |all, value| all & value.is_finite());
-        if self.values().par_chunks(1 << 16).all(is_finite) { Ok(()) } else { Err(diverged()) }
+        self.values().par_chunks(1 << 16).all(is_finite).ok_or_else(diverged)
     }
 }
 

@@ -87,7 +87,7 @@ pub fn update(declared: &mut Declared, resets: &[String], change: v1::Schema) ->
 }
 
 fn check_length(place: &str, length: usize, limit: usize) -> Result<()> {
-    if length > limit { Err(Error::invalid(place, format!("the limit is {limit}"))) } else { Ok(()) }
+    (length <= limit).ok_or_else(|| Error::invalid(place, format!("the limit is {limit}")))
 }
 
 fn set_field(declared: &mut Declared, change: &v1::Field) -> Result<()> {
@@ -142,5 +142,5 @@ fn reset(declared: &mut Declared, key: &str) -> Result<()> {
             true
         }
     };
-    if found { Ok(()) } else { Err(Error::NotFound(format!("reset: {key:?} is not set"))) }
+    found.ok_or_else(|| Error::NotFound(format!("reset: {key:?} is not set")))
 }

@@ -1,7 +1,7 @@
 //! API keys, which every server on a store shares.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
@@ -42,7 +42,8 @@ fn stored_keys(documents: &Documents) -> impl Iterator<Item = (String, Key)> + '
 
 pub struct Keys {
     storage: Storage,
-    dataset: Dataset,
+    /// Empty while the disk is too full to make it, and so there are no keys.
+    dataset: OnceLock<Dataset>,
     known: Mutex<Known>,
 }
 
@@ -57,14 +58,29 @@ struct Known {
 
 impl Keys {
     pub(super) fn open(storage: &Storage) -> Result<Self> {
-        let is_marked = storage.names()?.iter().any(|name| name == MARK);
+        let names = storage.names()?;
+        let is_marked = names.iter().any(|name| name == MARK);
         let known = Mutex::new(Known { are_required: is_marked, ..Known::default() });
-        let keys = Self { storage: storage.clone(), dataset: Dataset::open(storage.locate(KEYS))?, known };
+        let keys = Self { storage: storage.clone(), dataset: OnceLock::new(), known };
+        match keys.dataset() {
+            Err(Error::Exhausted(_)) if !names.iter().any(|name| name == KEYS) => {}
+            opened => _ = opened?,
+        }
         if keys.are_required()? && !is_marked {
             // A full disk must not keep the server from starting, and the next start tries again.
             keys.mark().ok();
         }
         Ok(keys)
+    }
+
+    /// Blocks until it has once succeeded.
+    pub(super) fn dataset(&self) -> Result<&Dataset> {
+        if let Some(dataset) = self.dataset.get() {
+            return Ok(dataset);
+        }
+        let dataset = Dataset::open(self.storage.locate(KEYS))?;
+        dataset.snapshot()?;
+        Ok(self.dataset.get_or_init(|| dataset))
     }
 
     fn mark(&self) -> Result<()> {
@@ -74,10 +90,11 @@ impl Keys {
         Ok(())
     }
 
-    /// Only the first call blocks.
+    /// Does not block.
     fn known(&self) -> Result<MutexGuard<'_, Known>> {
         let mut known = self.known.lock();
-        let snapshot = self.dataset.snapshot()?;
+        let Some(dataset) = self.dataset.get() else { return Ok(known) };
+        let snapshot = dataset.snapshot()?;
         if known.sequence != snapshot.sequence || !Arc::ptr_eq(&known.documents, &snapshot.documents) {
             let grant = |(hash, key): (String, _)| (hash.clone(), Arc::new(Grant::of_key(hash, key)));
             // Nothing but a key is ever written here, so any change shows that there has been one.
@@ -120,7 +137,7 @@ impl Keys {
     }
 
     pub fn list(&self) -> Result<Vec<Key>> {
-        Ok(stored_keys(&self.dataset.snapshot()?.documents).map(|(_, key)| key).collect())
+        Ok(stored_keys(&self.dataset()?.snapshot()?.documents).map(|(_, key)| key).collect())
     }
 
     /// Returns the secret.
@@ -135,7 +152,7 @@ impl Keys {
         let secret = format!("kindred_{}", BASE64.encode(random));
         let stored = StoredKey { hash: hash(&secret), scope: key.scope().as_str_name().into(), datasets: key.datasets };
         self.mark()?;
-        self.dataset.set_document(DocumentKind::Key, key.name.clone(), move |snapshot| {
+        self.dataset()?.set_document(DocumentKind::Key, key.name.clone(), move |snapshot| {
             if snapshot.documents.contains_key(&(DocumentKind::Key, key.name.clone())) {
                 return Err(Error::Precondition(format!("key.name: there is a key {:?} already", key.name)));
             }
@@ -145,6 +162,6 @@ impl Keys {
     }
 
     pub fn delete(&self, name: String) -> Result<()> {
-        self.dataset.set_document(DocumentKind::Key, name, |_| Ok(None))
+        self.dataset()?.set_document(DocumentKind::Key, name, |_| Ok(None))
     }
 }

@@ -48,6 +48,8 @@ impl Host {
             }
             archived
         });
+        // If the disk was full at the start, there may be room for the keys now.
+        self.keys().and_then(super::Keys::dataset).ok();
         self.indexer.keep_up(&self.opened());
     }
 

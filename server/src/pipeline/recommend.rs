@@ -101,7 +101,7 @@ impl Listing {
             let arm = &route.arms[arm];
             self.asked.query.values.clone_from(&arm.placement.values);
             let filter = |text: &str| {
-                Ok(self.asked.filter(&snapshot, text, &|_| false)?.map(|filter| hosted.filters.passing(&filter)))
+                Ok(self.asked.stored_filter(&snapshot, text)?.map(|filter| hosted.filters.passing(&filter)))
             };
             let (query, viewer) = (&self.asked.query, given(&self.asked.user).unwrap_or(&self.group));
             let occasion = Occasion {

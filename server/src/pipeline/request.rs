@@ -104,9 +104,27 @@ impl Asked {
         text: &str,
         inline: &dyn Fn(&str) -> bool,
     ) -> Result<Option<ItemFilter<'a>>> {
-        let bind = |text| {
-            Filter::parse(text)?.for_items(snapshot, &self.query, wire::given(&self.user).map(|id| &**id), inline)
-        };
+        self.bind_filter(snapshot, text, Filter::parse, inline)
+    }
+
+    /// A placement's filter, which was checked when it was set.
+    pub fn stored_filter<'a>(
+        &self,
+        snapshot: &'a std::sync::Arc<Snapshot>,
+        text: &str,
+    ) -> Result<Option<ItemFilter<'a>>> {
+        self.bind_filter(snapshot, text, Filter::stored, &|_| false)
+    }
+
+    fn bind_filter<'a>(
+        &self,
+        snapshot: &'a std::sync::Arc<Snapshot>,
+        text: &str,
+        parse: fn(&str) -> Result<Filter, String>,
+        inline: &dyn Fn(&str) -> bool,
+    ) -> Result<Option<ItemFilter<'a>>> {
+        let bind =
+            |text| parse(text)?.for_items(snapshot, &self.query, wire::given(&self.user).map(|id| &**id), inline);
         wire::given(text.trim()).map(bind).transpose().at("filter")
     }
 

@@ -18,7 +18,7 @@ const ENTRIES: usize = 100;
 const CHALLENGERS: usize = 9;
 
 fn require(holds: bool, place: &str, cause: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::invalid(place, cause)) }
+    holds.ok_or_else(|| Error::invalid(place, cause))
 }
 
 pub fn check_placement(hosted: &Hosted, snapshot: &Arc<Snapshot>, placement: &Arc<Placement>) -> Result<()> {

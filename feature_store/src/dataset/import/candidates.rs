@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::plan::{Fields, ImportPlan};
+use crate::dataset::loading::distinct_text;
 use crate::storage::{Store, StoredEvent};
 use crate::{
     ContextIx, Duration, EventIx, GroupIx, Index, ItemIx, Result, Snapshot, Time, Token, TypeIx, UserIx, Value,
@@ -53,7 +54,7 @@ impl Content {
 
 /// By their text, so that an event stays the same event when a field's kind is changed.
 pub(super) fn hash_values<'a>(values: impl Iterator<Item = &'a Value>) -> Token {
-    values.fold(Token(0), |hash, value| hash.with(Token::of(&value.to_string())))
+    values.fold(Token(0), |hash, value| hash.with(Token::of(&distinct_text(value))))
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -164,7 +164,7 @@ impl Connection {
     /// Reads every page.
     pub fn check_pages(&self) -> Result<()> {
         let finding: String = self.sqlite.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if finding == "ok" { Ok(()) } else { Err(damaged(finding)) }
+        (finding == "ok").ok_or_else(|| damaged(&finding))
     }
 
     pub(super) fn bracket<T>(&self, kind: Bracket, work: impl FnOnce() -> Result<T>) -> Result<T> {
