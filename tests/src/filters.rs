@@ -271,3 +271,15 @@ fn seen_items_follow_the_repeat_rate() {
     assert_eq!(list("ann,milk,buy\nann,milk,buy\n", Value::Null), ["milk", "other", "shown"]);
     assert_eq!(list("ann,milk,buy\nann,milk,buy\n", json!(false)), ["other", "shown"]);
 }
+
+#[test]
+fn an_error_does_not_repeat_a_users_attribute() {
+    let kindred = Kindred::new();
+    kindred.import("items", "id,price\na,5\n");
+    kindred.import("users", "id,email,salary\nann,secret@example.com,98765\n");
+    let server = kindred.serve();
+    for filter in ["lower(user.email) > price", "coalesce(user.email, 'x') > price", "user.salary + 0", "user.email"] {
+        let (_, message) = server.try_call("Recommend", json!({"user": "ann", "filter": filter})).unwrap_err();
+        assert!(!message.contains("secret") && !message.contains("98765"), "{message}");
+    }
+}

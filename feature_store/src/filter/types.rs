@@ -81,6 +81,8 @@ impl<L> Operand<'_, L> {
     pub fn name(&self) -> String {
         match (self.written, self.constant()) {
             (Expression::Leaf(name), _) => name.to_string(),
+            // Its value may come from a user's attributes, which the caller need not be allowed to read.
+            (Expression::Apply(..), _) => "the operand".into(),
             (_, Some(Value::Text(word))) => format!("'{}'", word.as_str()),
             (_, Some(value @ (Value::Number(_) | Value::Boolean(_) | Value::Time(_)))) => value.to_string(),
             _ => "the operand".into(),
