@@ -28,6 +28,9 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// HTTP/2 calls that a client may cancel before the server has looked at them. Deadlines expire in bursts.
 const EARLY_CANCELLATIONS: usize = 16_384;
+/// Streams that the server resets over a connection's life, as it does for data that crosses a cancellation. A client
+/// that never reads would otherwise make it queue such resets without end.
+const STREAM_ERRORS: usize = 65_536;
 /// Sixteen times a stream's window, so that a stream whose caller has stopped reading does not hold up the others.
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
@@ -116,7 +119,7 @@ impl Endpoint {
         http.http2()
             .max_concurrent_streams(None)
             .max_pending_accept_reset_streams(EARLY_CANCELLATIONS)
-            .max_local_error_reset_streams(None)
+            .max_local_error_reset_streams(STREAM_ERRORS)
             .initial_connection_window_size(CONNECTION_WINDOW);
         let service = self.router.map_request(move |mut request: Request<Incoming>| {
             activity.note_request();
