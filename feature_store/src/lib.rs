@@ -18,7 +18,9 @@ mod time;
 mod top_k;
 mod value;
 
-pub use dataset::{Dataset, Erased, EventBatch, EventImport, EventRow, ImportPlan, NewModel, Recorded, Scrub};
+pub use dataset::{
+    Dataset, Erased, EventBatch, EventImport, EventRow, ImportPlan, NewModel, PendingReply, Recorded, Scrub,
+};
 pub use error::{Error, Place, Result};
 pub use index::{ContextIx, EventIx, GroupIx, Index, ItemIx, ItemSet, Side, TypeIx, UserIx};
 pub use snapshot::{Candidate, Column, Columns, Dictionary, Entities, Event, History, Query, Snapshot};

@@ -80,14 +80,18 @@ fn after_a_failover_that_loses_commits_every_event_is_with_its_own_user() {
     let (writing, paused) = (database.serve(&kindred), database.serve(&kindred));
     let mut users = vec!["ann".to_owned()];
     buy(&writing, "ann");
+    writing.call("SetPlacement", json!({"placement": {"name": "home", "k": 100}}));
     // The new primary falls short of the lost sequence number, reaches it, and passes it.
     for (round, later) in [1, 2, 4].into_iter().enumerate() {
         database
             .shell(&format!("${{PG}}pg_basebackup --no-sync --checkpoint fast -d {} -D $PWD/standby", database.url()));
         ["lost", "lost too"].iter().for_each(|user| buy(&writing, user));
+        eventually(|| writing.recommended(json!({"k": 100})).len() == users.len() + 2);
         eventually(|| paused.recommended(json!({"k": 100})).len() == users.len() + 2);
         paused.signal("STOP");
         database.control("stop --mode immediate");
+        // This reply waits to be logged, and its items' indices will by then be others'.
+        assert!(writing.recommended(json!({"placement": "home"})).contains(&"lost's".into()));
         database.shell("rm -r data; mv standby data");
         database.control("start");
         users.extend((0..later).map(|n| format!("user {round}.{n}")));
@@ -105,6 +109,7 @@ fn after_a_failover_that_loses_commits_every_event_is_with_its_own_user() {
                 assert_eq!(Vec::from_iter(items.iter().filter(|item| !unseen.contains(*item))), [&format!("{user}'s")]);
             }
         }
+        assert_eq!(writing.call("ListImpressions", json!({}))["impressions"], json!([]));
         let exported = parse_csv(&kindred.run(&["export", "events", "--store", &database.url()]));
         assert!(
             exported.len() == users.len() && exported.iter().all(|row| row["item"] == format!("{}'s", row["user"]))

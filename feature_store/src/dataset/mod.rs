@@ -23,6 +23,7 @@ use follower::Follower;
 pub use import::{EventImport, ImportPlan};
 pub use jobs::NewModel;
 use parking_lot::Mutex;
+pub use replies::PendingReply;
 use writer::Writer;
 
 use crate::declared::{Declared, Scope};

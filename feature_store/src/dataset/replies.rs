@@ -1,9 +1,32 @@
 //! The log of replies, and the named documents that configure serving.
 
+use std::sync::Arc;
+
 use super::Dataset;
 use crate::records::{DocumentKind, Reply, ReplySelector};
 use crate::storage::{Change, Store};
-use crate::{Error, Result, Snapshot};
+use crate::{Error, Index, ItemIx, Result, Snapshot};
+
+/// A reply that is not stored yet, with the snapshot that its items' indices come from.
+#[derive(Clone)]
+pub struct PendingReply {
+    pub reply: Reply,
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl PendingReply {
+    /// False if its user or one of its items has since been erased, or lost with its commit.
+    fn holds_in(&self, present: &Snapshot) -> bool {
+        let Self { reply, snapshot } = self;
+        let is_gone = |user: &String| snapshot.users.ids.find(user).is_some() && present.users.ids.find(user).is_none();
+        let is_same = |index: &u32| {
+            let item = ItemIx::new(*index as usize);
+            item.get() < present.items.ids.len() && present.items.ids.name(item) == snapshot.items.ids.name(item)
+        };
+        let mut items = reply.items.iter().map(|shown| &shown.item).chain(&reply.history).chain(&reply.cart);
+        snapshot.epoch == present.epoch || (!reply.user.as_ref().is_some_and(is_gone) && items.all(is_same))
+    }
+}
 
 impl Dataset {
     /// Stores the body that `decide` gives or, without one, deletes the document. No other write comes between.
@@ -26,9 +49,10 @@ impl Dataset {
 
     /// Also deletes the replies that have expired, except experiments'. The log is no part of a snapshot, so this takes
     /// no sequence number.
-    pub fn log_replies(&self, replies: std::sync::Arc<Vec<Reply>>) -> Result<()> {
+    pub fn log_replies(&self, replies: Arc<Vec<PendingReply>>) -> Result<()> {
         self.writer.write(move |transaction| {
-            transaction.store.add_replies(&replies)?;
+            let valid = replies.iter().filter(|pending| pending.holds_in(&transaction.base));
+            transaction.store.add_replies(&Vec::from_iter(valid.map(|pending| &pending.reply)))?;
             transaction.store.expire_replies(transaction.now).map(drop)
         })
     }

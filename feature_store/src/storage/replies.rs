@@ -25,7 +25,7 @@ impl Store {
     }
 
     /// A reply whose id is stored already is skipped.
-    pub fn add_replies(&self, replies: &[Reply]) -> Result<()> {
+    pub fn add_replies(&self, replies: &[&Reply]) -> Result<()> {
         let sql = "INSERT INTO replies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16) ON CONFLICT DO NOTHING";
         let row = |(row, reply): (i64, &Reply)| -> Result<[Owned; 16]> {
             let Reply {
@@ -64,7 +64,10 @@ impl Store {
                 to_json(&items)?.into(),
             ])
         };
-        self.execute_each(sql, (self.last_reply()? as i64 + 1..).zip(replies).map(row).collect::<Result<Vec<_>>>()?)?;
+        self.execute_each(
+            sql,
+            (self.last_reply()? as i64 + 1..).zip(replies.iter().copied()).map(row).collect::<Result<Vec<_>>>()?,
+        )?;
         self.execute("UPDATE state SET last_reply = last_reply + ?1", params![replies.len() as i64]).map(drop)
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use kindred_feature_store::records::{Reply, ReplySelector};
-use kindred_feature_store::{Duration, Result, Time, Token};
+use kindred_feature_store::{Duration, PendingReply, Result, Snapshot, Time, Token};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Hosted;
@@ -26,7 +26,7 @@ pub fn unique() -> Token {
 pub struct Log {
     pub writer: u32,
     /// And how many were dropped.
-    queue: Mutex<(Vec<Reply>, usize)>,
+    queue: Mutex<(Vec<PendingReply>, usize)>,
     /// Held while storing. When that last happened, and the last row that `exposure` has read.
     stored: Mutex<(Time, u64)>,
     /// Loaded when a placement first needs it.
@@ -45,10 +45,10 @@ impl Default for Log {
 }
 
 impl Log {
-    pub fn add(&self, reply: Reply) {
+    pub fn add(&self, snapshot: Arc<Snapshot>, reply: Reply) {
         self.exposure.lock().iter_mut().for_each(|exposure| exposure.show(&reply));
         let (queue, dropped) = &mut *self.queue.lock();
-        if queue.len() < QUEUED { queue.push(reply) } else { *dropped += 1 }
+        if queue.len() < QUEUED { queue.push(PendingReply { reply, snapshot }) } else { *dropped += 1 }
     }
 
     /// Empty until [`Hosted::load_exposure_for`].

@@ -15,14 +15,6 @@ pub struct Workers {
     pool: OnceLock<Result<Arc<rayon::ThreadPool>>>,
 }
 
-struct CancelOnDrop(Progress);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 impl Workers {
     pub(super) fn new(lifetime: Lifetime) -> Self {
         Self { lifetime, turn: Arc::new(Semaphore::new(1)), pool: OnceLock::new() }
@@ -34,7 +26,7 @@ impl Workers {
         progress: Progress,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let _guard = CancelOnDrop(progress);
+        let _guard = std::mem::DropGuard::new(progress, |progress| progress.cancel());
         let turn = self.turn.clone().acquire_owned().await.map_err(|_| Error::Cancelled)?;
         let pool = self.pool.get_or_init(|| background_pool("train", self.lifetime).map(Arc::new)).clone()?;
         blocking(move || (pool.install(work), turn).0).await

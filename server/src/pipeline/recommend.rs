@@ -137,23 +137,26 @@ impl Listing {
             team: slot.team,
         };
         if kept.0 > 0 {
-            self.target.hosted.log.add(Reply {
-                id: self.info.request_id.clone(),
-                time,
-                expires: time + kept,
-                writer: self.target.hosted.log.writer,
-                user: given(self.asked.user.clone()),
-                group: given(self.group.clone()),
-                placement: self.info.placement.clone(),
-                experiment: given(self.info.experiment.clone()),
-                arm: if let Assignment::Arm(arm) = self.assignment { arm as u32 } else { 0 },
-                model: self.info.model.clone(),
-                version: Version(self.info.version),
-                context: context.clone(),
-                history: positions(history),
-                cart: positions(cart),
-                items: slots.iter().zip(self.page.0.len() as u32 + 1..).map(shown).collect(),
-            });
+            self.target.hosted.log.add(
+                self.target.snapshot.clone(),
+                Reply {
+                    id: self.info.request_id.clone(),
+                    time,
+                    expires: time + kept,
+                    writer: self.target.hosted.log.writer,
+                    user: given(self.asked.user.clone()),
+                    group: given(self.group.clone()),
+                    placement: self.info.placement.clone(),
+                    experiment: given(self.info.experiment.clone()),
+                    arm: if let Assignment::Arm(arm) = self.assignment { arm as u32 } else { 0 },
+                    model: self.info.model.clone(),
+                    version: Version(self.info.version),
+                    context: context.clone(),
+                    history: positions(history),
+                    cart: positions(cart),
+                    items: slots.iter().zip(self.page.0.len() as u32 + 1..).map(shown).collect(),
+                },
+            );
         }
         Ok(())
     }
