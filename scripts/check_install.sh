@@ -7,8 +7,10 @@ trap 'rm -rf "$scratch"' EXIT
 # Shared with the checkout, so that dependencies are not built again.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target}
 
+# A packaged crate lacks the workspace's profiles.
+sed -n '/^\[profile.quick\]/,$p' "$checkout/Cargo.toml" > "$scratch/profile.toml"
+quick=(--profile quick --config "$scratch/profile.toml")
 # Kindred's own crates are built twice here, so they are not optimised.
-quick=(--profile quick)
 for crate in kindred kindred-proto kindred-feature-store kindred-models; do
     quick+=(--config "profile.quick.package.$crate.opt-level=0")
 done
